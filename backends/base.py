@@ -1,0 +1,102 @@
+"""What the engine needs of a back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Struct
+
+from orchestrator.backends.dialect import Request
+from orchestrator.core.profile import Profile
+from orchestrator.core.resources import Resources
+from orchestrator.core.states import Outcome, Word
+from orchestrator.store import markers
+
+
+class Traits(Struct, frozen=True, kw_only=True):
+    """How the job file must be written."""
+
+    suffix: str = ".sh"
+    own_id: str = ""  # see Dialect
+    own_index: str | None = None
+    first_index: int = 0
+    throttles: bool = False
+    expresses: frozenset[str] = frozenset()
+    scheduled: bool = False  # a scheduler polices memory, clears up processes, and must be asked sparingly
+
+
+class Capacity(Struct, frozen=True):
+    """One machine, where we share out CPUs and memory ourselves."""
+
+    cpus: int
+    memory_mib: int | None = None
+
+
+class Staging(Struct, frozen=True, kw_only=True):
+    """What must cross to and from a place that does not share our file system. All paths are ours."""
+
+    files: Sequence[str]  # the job file and what it reads
+    directories: Sequence[str]  # that must exist there
+    workspaces: Sequence[str]  # of the tasks
+
+
+class Backend(ABC):
+    """`query`, `find`, `cancel` and `void` raise UnreachableError when they get no answer."""
+
+    traits = Traits()
+
+    def __init__(self, profile: Profile, environment: Mapping[str, str], scratch: str) -> None:
+        self.profile = profile
+        self.environment = environment  # for the scheduler's clients: that of the newest job
+        self.scratch = scratch  # a private directory for this back end's own files; it may not exist yet
+
+    @abstractmethod
+    async def submit(
+        self, request: Request, environment: Mapping[str, str], staging: Staging, host: str | None
+    ) -> Outcome:
+        """`host` is one of `capacity()`, if that has any."""
+
+    @abstractmethod
+    async def query(self, tokens: Mapping[str, str]) -> dict[str, Word]:
+        """Takes native ids with their tokens. An id that is left out is surely gone."""
+
+    @abstractmethod
+    async def find(self, token: str, host: str | None) -> str | None: ...
+
+    @abstractmethod
+    async def cancel(self, tokens: Mapping[str, str]) -> None:
+        """Takes native ids with their tokens."""
+
+    def header(self, request: Request) -> str:
+        """The job file's directives. Raises UsageError for what this back end can never give."""
+        return ""
+
+    def check(self, resources: Resources) -> None:
+        """Raises UsageError for what this back end can never give."""
+        return
+
+    def element(self, native_id: str, slot: int) -> str:
+        """The id of an array's element. Slots count from 0."""
+        return f"{native_id}[{slot}]"
+
+    def explain(self, log: str) -> Word | None:
+        return None
+
+    def capacity(self) -> Mapping[str, Capacity] | None:
+        """The hosts that can take jobs just now; None where a scheduler keeps the queue."""
+        return None
+
+    def there(self, path: str) -> str:
+        """Where jobs see one of our paths."""
+        return path
+
+    async def void(self, claims: Sequence[str], host: str | None) -> None:
+        """Tries to win these claims. Afterwards each can be read here, whoever won it."""
+        markers.void(claims)
+
+    async def stop(self, claims: Sequence[str], host: str | None) -> None:
+        """Asks the lanes that hold these claims to end their tasks."""
+        markers.request_stop(claims)
+
+    async def serve(self, ended: Callable[[str], None]) -> None:
+        """Runs beside the daemon. It may call `ended` with the native id of a job that it sees end."""
+        return

@@ -1,0 +1,68 @@
+"""The one implementation behind every batch scheduler."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from orchestrator.backends.base import Backend, Staging, Traits
+from orchestrator.backends.dialect import Call, Dialect, Request, Talk
+from orchestrator.core.resources import Resources
+from orchestrator.core.states import Outcome, Word
+from orchestrator.system import commands
+from orchestrator.system.commands import Reply
+
+T = TypeVar("T")
+
+
+class BatchBackend(Backend):
+    def __init__(self, dialect: Dialect, environment: Mapping[str, str], scratch: str) -> None:
+        super().__init__(dialect.profile, environment, scratch)
+        self.dialect = dialect
+        self.traits = Traits(
+            suffix=dialect.suffix,
+            own_id=dialect.own_id,
+            own_index=dialect.own_index,
+            first_index=dialect.first_index,
+            throttles=dialect.throttles,
+            expresses=dialect.expresses,
+            scheduled=True,
+        )
+
+    async def submit(
+        self, request: Request, environment: Mapping[str, str], staging: Staging, host: str | None
+    ) -> Outcome:
+        return await self.converse(self.dialect.submit(request), environment)
+
+    async def query(self, tokens: Mapping[str, str]) -> dict[str, Word]:
+        return await self.converse(self.dialect.query(tokens), self.environment)
+
+    async def find(self, token: str, host: str | None) -> str | None:
+        return await self.converse(self.dialect.find(token), self.environment)
+
+    async def cancel(self, tokens: Mapping[str, str]) -> None:
+        await self.converse(self.dialect.cancel(list(tokens)), self.environment)
+
+    def header(self, request: Request) -> str:
+        return self.dialect.header(request.resources, request)
+
+    def check(self, resources: Resources) -> None:
+        self.dialect.directives(resources)
+
+    def element(self, native_id: str, slot: int) -> str:
+        return self.dialect.element(native_id, slot + self.dialect.first_index)
+
+    def explain(self, log: str) -> Word | None:
+        return self.dialect.explain(log)
+
+    async def converse(self, talk: Talk[T], environment: Mapping[str, str]) -> T:
+        try:
+            call = next(talk)
+            while True:
+                call = talk.send(await self.run(call, environment))
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+    async def run(self, call: Call, environment: Mapping[str, str]) -> Reply:
+        env = {name: value for name, value in {**environment, **call.env}.items() if value is not None}
+        stdin = call.stdin.encode(errors="surrogateescape")
+        return await commands.run(call.argv, timeout=self.profile.command_timeout, stdin=stdin, env=env, cwd=call.cwd)

@@ -1,0 +1,44 @@
+"""Finding a back end by its type. Each is imported only when it is used."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from orchestrator.backends.base import Backend
+from orchestrator.backends.batch import BatchBackend
+from orchestrator.backends.dialect import Dialect
+from orchestrator.core.errors import OrchError, suggest
+from orchestrator.core.profile import Profile
+
+ENTRY_POINT_GROUP = "orch.backends"
+BUILT_IN = {
+    "local": "Local",
+    "ssh": "SshPool",
+    "slurm": "Slurm",
+    "pbs": "Pbs",
+    "torque": "Torque",
+    "sge": "GridEngine",
+    "condor": "Condor",
+    "lsf": "Lsf",
+}
+
+
+def backend_class(profile: Profile) -> Any:
+    """A subclass of Backend or of Dialect."""
+    if profile.type in BUILT_IN:
+        return getattr(import_module(f"orchestrator.backends.{profile.type}"), BUILT_IN[profile.type])
+    from importlib.metadata import entry_points
+
+    plugins = entry_points(group=ENTRY_POINT_GROUP)
+    if profile.type not in plugins.names:
+        hint = suggest(profile.type, {*BUILT_IN, *plugins.names})
+        raise OrchError(f"backends.{profile.name}.type: there is no back end of type {profile.type!r}. {hint}")
+    return plugins[profile.type].load()
+
+
+def open_backend(profile: Profile, environment: Mapping[str, str], scratch: str) -> Backend:
+    kind = backend_class(profile)
+    if issubclass(kind, Dialect):
+        return BatchBackend(kind(profile), environment, scratch)
+    backend: Backend = kind(profile, environment, scratch)
+    return backend

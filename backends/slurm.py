@@ -1,0 +1,244 @@
+"""Slurm."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from orchestrator.backends.dialect import Call, Dialect, Request, Talk, UnreachableError, answered, chunks, unaccepted
+from orchestrator.core.errors import UsageError
+from orchestrator.core.resources import Resources
+from orchestrator.core.states import Accepted, Cause, Outcome, Phase, Word
+from orchestrator.core.units import ceil_div, clock_time
+
+_ENDINGS = {
+    "COMPLETED": None,
+    "FAILED": None,
+    "CANCELLED": None,
+    "TIMEOUT": Cause.TIMEOUT,
+    "DEADLINE": Cause.TIMEOUT,
+    "OUT_OF_MEMORY": Cause.OUT_OF_MEMORY,
+    "NODE_FAIL": Cause.NODE_FAILURE,
+    "BOOT_FAIL": Cause.NODE_FAILURE,
+    "PREEMPTED": Cause.PREEMPTED,
+}
+_PENDING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+_NEEDS_A_PERSON = (
+    r"(?i)held|PerJob|PartitionTimeLimit|PartitionNodeLimit|PartitionConfig|BadConstraints|Invalid|NeverSat"
+)
+_NOTICES = {
+    r"[Ee]xceeded (?:job|step) memory limit|exceeded memory limit|oom[-_]kill": Cause.OUT_OF_MEMORY,
+    r"DUE TO TIME LIMIT": Cause.TIMEOUT,
+    r"DUE TO PREEMPTION|DUE TO JOB REQUEUE": Cause.PREEMPTED,
+    r"DUE TO NODE FAILURE": Cause.NODE_FAILURE,
+    r"\*\*\* JOB .* CANCELLED AT": None,
+}
+_FULL = (
+    "maxsubmit",
+    "grpsubmit",
+    "queue full",
+    "queue is full",
+    "temporarily unable",
+    "temporarily unavailable",
+    "rate limit",
+)
+_UNSURE = (
+    "timed out", "unable to contact", "zero bytes", "munge", "authentication error", "connection re", "communication",
+    "standby mode", "transport endpoint", "unexpected message", "i/o error writing script",
+)  # fmt: skip
+_MEMORY_VARIABLES = ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU")
+# SBATCH_ variables beat directives, so these go when the job has the directive.
+_OVERRIDES = {
+    "--time": ("TIMELIMIT",),
+    "--mem": _MEMORY_VARIABLES,
+    "--mem-per-cpu": _MEMORY_VARIABLES,
+    "--gres": ("GRES", "GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK"),
+    "--partition": ("PARTITION",),
+    "--output": ("OUTPUT", "ERROR", "INPUT", "ARRAY_INX", "WAIT", "EXPORT"),
+    "--no-requeue": ("REQUEUE",),
+}
+# These filter or reshape what the clients print, and a hidden job would pass for an ended one.
+_PLAIN_OUTPUT = dict.fromkeys(
+    [
+        *(
+            f"SQUEUE_{name}"
+            for name in ("ACCOUNT", "ARRAY", "LICENSES", "NAMES", "PARTITION", "QOS", "STATES", "USERS")
+        ),
+        *("SQUEUE_FORMAT", "SQUEUE_FORMAT2", "SQUEUE_PRIORITY", "SQUEUE_SORT", "SACCT_FORMAT"),
+        *(
+            f"SCANCEL_{name}"
+            for name in ("ACCOUNT", "BATCH", "INTERACTIVE", "NAME", "PARTITION", "QOS", "STATE", "USER")
+        ),
+    ]
+) | {"SLURM_BITSTR_LEN": "0"}
+
+
+class Slurm(Dialect):
+    suffix = ".slurm"
+    prefix = "#SBATCH"
+    program = "sbatch"
+    own_id = "${SLURM_JOB_ID-}"
+    own_index = "${SLURM_ARRAY_TASK_ID-}"
+    throttles = True
+    expresses = frozenset({"disk"})
+
+    _has_accounting = True
+
+    def resource_directives(self, resources: Resources) -> Iterator[tuple[str, str]]:
+        r = resources
+        gpus = ":".join(filter(None, ("gpu", r.gpu_type, str(r.gpus))))
+        for key, option, value in (
+            ("time", "time", r.time_s and clock_time(60 * ceil_div(r.time_s, 60))),
+            ("mem", "mem", r.memory_mib and f"{r.memory_mib}M"),
+            ("mem", "mem-per-cpu", r.memory_per_cpu_mib and f"{r.memory_per_cpu_mib}M"),
+            ("disk", "tmp", r.disk_mib and f"{r.disk_mib}M"),
+            ("cpus", "cpus-per-task", r.cpus),
+            ("gpus", "gres", r.gpus and gpus),
+            ("nodes", "nodes", r.nodes),
+            ("tasks", "ntasks", r.tasks),
+            ("tasks-per-node", "ntasks-per-node", r.tasks_per_node),
+            ("queue", "partition", r.queue),
+            ("account", "account", r.account),
+            ("qos", "qos", r.qos),
+        ):
+            if value:
+                yield key, f"--{option}={_quote(str(value))}"
+        yield "requeue", "--no-requeue"
+
+    def job_directives(self, request: Request) -> Iterator[str]:
+        yield f"--job-name={request.token}"
+        # sbatch runs beside the job file. A relative name keeps the workspace's `%` and `\` away from Slurm's patterns.
+        yield f"--output={os.path.basename(request.log)}{'.%a' if request.size > 1 else ''}"
+        yield "--open-mode=append"
+        if request.size > 1:
+            yield f"--array=0-{request.size - 1}" + (f"%{request.throttle}" if request.throttle else "")
+
+    def submit(self, request: Request) -> Talk[Outcome]:
+        options = (re.split(r"[= ]", line)[0] for line in self.directives(request.resources, request))
+        overriding = (name for o in options for name in _OVERRIDES.get(o, (o.lstrip("-").replace("-", "_").upper(),)))
+        env = dict.fromkeys(f"SBATCH_{name}" for name in overriding)
+        # Unlike --export=NONE, this starts no login shell on the node, and leaves srun in the job as it is.
+        bare = ["--export-file=0"] if request.bare_environment else []
+        argv = ["sbatch", "--parsable", *bare, request.script]
+        reply = yield Call(argv, "PATH=/usr/bin:/bin\0" if bare else "", env, request.directory)
+        found = re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*$", reply.stdout)
+        if found and reply.exit_code == 0:
+            number, cluster = found[-1]
+            return Accepted(f"{number};{cluster}" if cluster else number)
+        return unaccepted(reply, full=_FULL, unsure=_UNSURE, too_large=("invalid job array specification",))
+
+    def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+        words = {}
+        for cluster, native_ids in _by_cluster(list(tokens)).items():
+            for native_id, name, word in _rows(answered((yield _squeue(cluster))), cluster):
+                if tokens.get(native_id) == name or (native_id in tokens and word.phase is not Phase.ENDED):
+                    words[native_id] = word
+            purged = sorted({re.split("[_;]", native_id)[0] for native_id in native_ids if native_id not in words})
+            for numbers in chunks(purged if self._has_accounting else []):
+                argv = [
+                    "sacct",
+                    "-nPX",
+                    *_cluster_option(cluster),
+                    "-o",
+                    "JobID,State,ExitCode,JobName",
+                    "-j",
+                    ",".join(numbers),
+                ]
+                reply = yield Call(argv, env=_PLAIN_OUTPUT)
+                self._has_accounting = "storage is disabled" not in reply.stderr
+                for native_id, name, word in _rows(reply.stdout, cluster):
+                    # Ids wrap, and accounting lags: it only explains a job that the queue has let go.
+                    if tokens.get(native_id) == name and word.phase is Phase.ENDED:
+                        words.setdefault(native_id, word)
+        return words
+
+    def find(self, token: str) -> Talk[str | None]:
+        asked = (re.fullmatch(r"(?:-M\s*|--clusters?[= ])(\S+)", line) for line in self.profile.directives)
+        cluster = next((found[1] for found in asked if found), "")
+        for native_id, name, _ in _rows(answered((yield _squeue(cluster, f"--name={token}"))), cluster):
+            if name == token:
+                return re.sub(r"_\d+", "", native_id, count=1)
+        return None
+
+    def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
+        for cluster, group in _by_cluster(native_ids).items():
+            for some in chunks(_folded([native_id.partition(";")[0] for native_id in group])):
+                reply = yield Call(["scancel", *_cluster_option(cluster), *some], env=_PLAIN_OUTPUT)
+                complaints = reply.stderr.splitlines() or [""]
+                if reply.exit_code != 0 and not all(
+                    re.search("Invalid job id|already (complet|finish)", c) for c in complaints
+                ):
+                    raise UnreachableError(reply.words)
+
+    def element(self, native_id: str, index: int) -> str:
+        number, separator, cluster = native_id.partition(";")
+        return f"{number}_{index}{separator}{cluster}"
+
+    def explain(self, log: str) -> Word | None:
+        for pattern, cause in _NOTICES.items():
+            if found := re.search(rf"(?m)^(?:\[\S+\] |slurmstepd\S*: )error: (.*(?:{pattern}).*)$", log):
+                return Word(Phase.ENDED, found[1].strip("* "), cause, cancelled=cause is None)
+        return None
+
+
+def _quote(value: str) -> str:
+    if re.search(r'["\\]', value):
+        raise UsageError(f"Slurm cannot take {value!r} in a directive.")
+    return value if re.fullmatch(r"[\w.:,@/+-]+", value) else f'"{value}"'
+
+
+def _by_cluster(native_ids: Sequence[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for native_id in native_ids:
+        groups.setdefault(native_id.partition(";")[2], []).append(native_id)
+    return groups
+
+
+def _cluster_option(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _squeue(cluster: str, *options: str) -> Call:
+    argv = ["squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i|%T|%r|%j"]
+    return Call([*argv, *_cluster_option(cluster), *options], env=_PLAIN_OUTPUT)
+
+
+def _folded(native_ids: Sequence[str]) -> list[str]:
+    """Joins an array's elements, as scancel sends one request an argument."""
+    arrays: dict[str, list[str]] = {}
+    for native_id in native_ids:
+        number, _, index = native_id.partition("_")
+        arrays.setdefault(number, []).append(index)
+    return [f"{n}_[{','.join(some)}]" if some[0] else n for n, indices in arrays.items() for some in chunks(indices)]
+
+
+def _rows(listing: str, cluster: str) -> Iterator[tuple[str, str, Word]]:
+    """Reads squeue's rows (id, state, reason, name) and sacct's (id, state, exit code, name)."""
+    suffix = f";{cluster}" if cluster else ""
+    known: dict[tuple[str, str], Word] = {}
+    for number, indices, state, detail, name in re.findall(
+        r"(?m)^(\d+)(?:_(\S+?))?\|([^|\n]*)\|([^|\n]*)\|(.*)$", listing
+    ):
+        word = known.get((state, detail)) or known.setdefault((state, detail), _word(state, detail))
+        if not indices:
+            yield number + suffix, name, word
+        for first, last, step in (
+            re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", indices.partition("%")[0]) if indices else ()
+        ):
+            for index in range(int(first), int(last or first) + 1, int(step or 1)):
+                yield f"{number}_{index}{suffix}", name, word
+
+
+def _word(state: str, detail: str) -> Word:
+    state = state.partition(" ")[0].rstrip("+")
+    detail = "" if detail == "None" else detail
+    if state in _PENDING:
+        stalled = re.search(_NEEDS_A_PERSON, detail)
+        return Word(Phase.PENDING, f"{detail} (it will not start until a person acts)" if stalled else detail)
+    if state not in _ENDINGS:
+        return Word(Phase.RUNNING, state if state in ("SUSPENDED", "STOPPED") else "")
+    code = None
+    if status := re.fullmatch(r"(\d+):(\d+)", detail):
+        signal = int(status[2])
+        code, detail = 128 + signal if 0 < signal <= 64 else int(status[1]), ""
+    cause = Cause.OUT_OF_MEMORY if detail == "OutOfMemory" else _ENDINGS[state]
+    return Word(Phase.ENDED, f"{state} ({detail})" if detail else state, cause, code, state == "CANCELLED")

@@ -1,0 +1,1 @@
+"""Records and rules. Nothing here touches a file, a process or a clock."""

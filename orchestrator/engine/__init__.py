@@ -1,0 +1,1 @@
+"""Submitting and tracking, shared by the daemon and the one-shot commands."""

@@ -1,0 +1,1 @@
+"""GRIA's platform scripts: startJob, checkJob and killJob."""

@@ -1,0 +1,1 @@
+"""ODC resource plugins."""

@@ -1,0 +1,1 @@
+"""What Orch keeps on disk: the config, journals, events and workspaces."""

@@ -1,0 +1,157 @@
+"""The TOML config: the site's file, then the user's."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Struct
+
+from orchestrator.core.errors import OrchError, suggest
+from orchestrator.core.profile import Profile
+from orchestrator.core.resources import DIRECTIVE_KEYS
+from orchestrator.core.units import parse_mib, parse_seconds
+from orchestrator.system.files import read_user_text, xdg_directory
+
+SITE_CONFIG = "/etc/orch/config.toml"
+MAX_CONFIG_BYTES = 2**22
+BUILT_IN_NAMES = ("local", "slurm", "pbs", "torque", "sge", "condor", "lsf")
+
+T = TypeVar("T", bound=Struct)
+
+
+class Hook(Struct, frozen=True, kw_only=True):
+    command: tuple[str, ...]
+    states: tuple[str, ...] = ()  # all, if empty
+    timeout: float = 60
+
+
+class DaemonSettings(Struct, frozen=True, kw_only=True):
+    autostart: bool = True
+    idle_exit: float = 300
+    file_events: bool = True
+    event_file_size: int = 32  # MiB
+    event_files: int = 8
+    metrics_file: str | None = None
+    metrics_port: int | None = None
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    default: str = "local"
+    backends: dict[str, Profile] = {}
+    hooks: tuple[Hook, ...] = ()
+    daemon: DaemonSettings = DaemonSettings()
+    # Only orch-rp reads these, with `read_table`.
+    zones: dict[str, dict[str, Any]] = {}
+    resources: dict[str, Any] = {}
+
+    def profile(self, name: str | None = None) -> Profile:
+        name = name or os.environ.get("ORCH_BACKEND") or self.default
+        if name in self.backends:
+            return self.backends[name]
+        if name in BUILT_IN_NAMES:
+            return Profile(name=name, type=name)
+        raise OrchError(f"there is no back end {name!r}. {suggest(name, {*self.backends, *BUILT_IN_NAMES})}")
+
+
+def user_config_path() -> str:
+    return os.environ.get("ORCH_CONFIG") or f"{xdg_directory('XDG_CONFIG_HOME', '.config')}/orch/config.toml"
+
+
+def load_config() -> Config:
+    """An empty config if there is no file, unless ORCH_CONFIG names one."""
+    named = os.environ.get("ORCH_CONFIG")
+    paths = [path for path in (SITE_CONFIG, user_config_path()) if path == named or os.path.exists(path)]
+    merged: dict[str, Any] = {}
+    for path in paths:
+        merged = _merge(merged, _parse(path))
+    try:
+        return _read_config(merged)
+    except OrchError as error:
+        raise OrchError(f"{' with '.join(paths)}: {error}") from None
+
+
+def _parse(path: str) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(read_user_text(path, MAX_CONFIG_BYTES))
+    except tomllib.TOMLDecodeError as error:
+        raise OrchError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise OrchError(f"{path} is nested too deeply to be a config.") from None
+
+
+def _merge(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _merge(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in top.items()
+    }
+
+
+def _read_config(data: dict[str, Any]) -> Config:
+    if isinstance(backends := data.get("backends"), dict):
+        data["backends"] = {name: _read_profile(name, table) for name, table in backends.items()}
+    if isinstance(hooks := data.get("hooks"), list):
+        data["hooks"] = [_read_hook(table) for table in hooks]
+    if "daemon" in data:
+        units = {"idle_exit": parse_seconds, "event_file_size": parse_mib}
+        data["daemon"] = read_table(data["daemon"], DaemonSettings, "daemon", units)
+    return read_table(data, Config, "")
+
+
+def _read_hook(table: Any) -> Hook:
+    from orchestrator.core.states import State
+
+    hook = read_table(table, Hook, "hooks", {"timeout": parse_seconds})
+    _require_known(hook.states, list(State), "hooks.states")
+    if not hook.command:
+        raise OrchError("hooks.command is empty.")
+    return hook
+
+
+def _read_profile(name: str, table: Any) -> Profile:
+    where = f"backends.{name}"
+    if isinstance(table, dict):
+        table = ({"type": name} if name in BUILT_IN_NAMES else {}) | table | {"name": name}
+    times = dict.fromkeys(("status_interval", "submit_interval", "grace", "command_timeout"), parse_seconds)
+    profile = read_table(table, Profile, where, {**times, "memory": parse_mib})
+    for key in ("max_queued", "max_array", "slots", "status_interval", "command_timeout"):
+        if (value := getattr(profile, key)) is not None and value <= 0:
+            raise OrchError(f"{where}.{key} must be more than zero.")
+    _require_known(profile.omit, DIRECTIVE_KEYS, f"{where}.omit")
+    root = profile.workspace_root and os.path.expandvars(os.path.expanduser(profile.workspace_root))
+    if root and not os.path.isabs(root):
+        raise OrchError(f"{where}.workspace_root must be an absolute path, not {root!r}.")
+    return msgspec.structs.replace(profile, type=profile.type.lower(), workspace_root=root)
+
+
+def _require_known(names: Iterable[str], known: Iterable[str], where: str) -> None:
+    known = [str(name) for name in known]
+    for name in names:
+        if name not in known:
+            raise OrchError(f"{where}: {name!r} is not known. {suggest(name, known)}")
+
+
+def read_table(table: Any, kind: type[T], where: str, units: Mapping[str, Callable[[str], float]] = {}) -> T:
+    """Checks one table against `kind`. `units` parses the values that carry a unit; a lone string may stand for a list."""
+    prefix = f"{where}." if where else ""
+    if not isinstance(table, dict):
+        raise OrchError(f"{where} must be a table.")
+    values = {}
+    for key, value in table.items():
+        if key not in kind.__struct_fields__:
+            raise OrchError(f"unknown key {prefix}{key}. {suggest(key, kind.__struct_fields__)}")
+        annotation = kind.__annotations__.get(key)
+        if key in units:
+            try:
+                value = units[key](str(value))
+            except OrchError as error:
+                raise OrchError(f"{prefix}{key}: {error}") from None
+        elif isinstance(value, str) and get_origin(annotation) is tuple and get_args(annotation)[0] is str:
+            value = [value]
+        values[key] = value
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise OrchError(f"{where or 'the config'}: {error}".replace("`$.", "`")) from None

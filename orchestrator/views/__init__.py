@@ -1,0 +1,1 @@
+"""Jobs as people see them: explanations, the dashboard and the report."""

@@ -1,0 +1,1 @@
+"""Orch's tests."""

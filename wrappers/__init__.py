@@ -1,0 +1,1 @@
+"""The POSIX sh that runs on nodes."""
