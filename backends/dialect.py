@@ -94,7 +94,10 @@ class Dialect(ABC):
         return f"{native_id}[{index}]"
 
     def explain(self, log: str) -> Word | None:
-        """Reads the end of a job's log for the scheduler's notice that it is ending the job."""
+        """Reads the end of a job's log for the scheduler's notice that it is ending the job.
+
+        The phase is ENDED if the notice means that the job's processes are dead, else RUNNING.
+        """
         return None
 
     def directives(self, resources: Resources, request: Request | None = None) -> list[str]:

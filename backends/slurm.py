@@ -1,6 +1,5 @@
 """Slurm."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -106,8 +105,7 @@ class Slurm(Dialect):
 
     def job_directives(self, request: Request) -> Iterator[str]:
         yield f"--job-name={request.token}"
-        # sbatch runs beside the job file. A relative name keeps the workspace's `%` and `\` away from Slurm's patterns.
-        yield f"--output={os.path.basename(request.log)}{'.%a' if request.size > 1 else ''}"
+        yield f"--output={_log_pattern(request)}"
         yield "--open-mode=append"
         if request.size > 1:
             yield f"--array=0-{request.size - 1}" + (f"%{request.throttle}" if request.throttle else "")
@@ -117,7 +115,7 @@ class Slurm(Dialect):
         overriding = (name for o in options for name in _OVERRIDES.get(o, (o.lstrip("-").replace("-", "_").upper(),)))
         env = dict.fromkeys(f"SBATCH_{name}" for name in overriding)
         # Unlike --export=NONE, this starts no login shell on the node, and leaves srun in the job as it is.
-        bare = ["--export-file=0"] if request.bare_environment else []
+        bare = ["--export-file=/dev/stdin"] if request.bare_environment else []
         argv = ["sbatch", "--parsable", *bare, request.script]
         reply = yield Call(argv, "PATH=/usr/bin:/bin\0" if bare else "", env, request.directory)
         found = re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*$", reply.stdout)
@@ -176,7 +174,9 @@ class Slurm(Dialect):
     def explain(self, log: str) -> Word | None:
         for pattern, cause in _NOTICES.items():
             if found := re.search(rf"(?m)^(?:\[\S+\] |slurmstepd\S*: )error: (.*(?:{pattern}).*)$", log):
-                return Word(Phase.ENDED, found[1].strip("* "), cause, cancelled=cause is None)
+                # Slurm kills at once for memory. Otherwise the job has some time left to stop.
+                phase = Phase.ENDED if cause is Cause.OUT_OF_MEMORY else Phase.RUNNING
+                return Word(phase, found[1].strip("* "), cause, cancelled=cause is None)
         return None
 
 
@@ -184,6 +184,17 @@ def _quote(value: str) -> str:
     if re.search(r'["\\]', value):
         raise UsageError(f"Slurm cannot take {value!r} in a directive.")
     return value if re.fullmatch(r"[\w.:,@/+-]+", value) else f'"{value}"'
+
+
+def _log_pattern(request: Request) -> str:
+    # A backslash anywhere turns Slurm's patterns off, and is itself dropped unless doubled.
+    if "\\" not in request.log:
+        pattern = request.log.replace("%", "%%") + (".%a" if request.size > 1 else "")
+    elif request.size == 1:
+        pattern = request.log.replace("\\", "\\\\")
+    else:
+        raise UsageError(f"Slurm cannot write an array's output under a path with a backslash: {request.directory}")
+    return '"' + re.sub(r'(["\\])', r"\\\1", pattern) + '"'
 
 
 def _by_cluster(native_ids: Sequence[str]) -> dict[str, list[str]]:
