@@ -1,7 +1,8 @@
 """What a batch scheduler must tell the shared code. A dialect does no I/O: it yields commands and reads replies."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, TypeVar
 
 from msgspec import Struct
@@ -13,6 +14,8 @@ from orchestrator.core.states import Deferred, Outcome, Refused, Unknown, Word
 from orchestrator.system.commands import NOT_FOUND, Reply
 
 T = TypeVar("T")
+
+NEEDS_A_PERSON = "(it will not start until a person acts)"
 
 
 class Call(Struct, frozen=True):
@@ -93,6 +96,10 @@ class Dialect(ABC):
         """The id of one element of an array."""
         return f"{native_id}[{index}]"
 
+    def element_log(self, log: str, index: int) -> str:
+        """Where one element of an array has its log. `index` is as in `element`."""
+        return f"{log}.{index}"
+
     def explain(self, log: str) -> Word | None:
         """Reads the end of a job's log for the scheduler's notice that it is ending the job.
 
@@ -111,6 +118,15 @@ class Dialect(ABC):
             if "\n" in line or "\r" in line:
                 raise UsageError(f"a directive cannot hold a line break: {line!r}")
         return lines
+
+    def option(self, name: str, default: str = "", choices: Sequence[str] = ()) -> str:
+        value = self.profile.options.get(name, default)
+        if choices and value.lower() not in choices:
+            raise OrchError(f"backends.{self.profile.name}.options.{name} is {value!r}. {suggest(value, choices)}")
+        return value.lower() if choices else value
+
+    def inexpressible(self, what: str, remedy: str = "Ask for it with --directive, as your site does.") -> UsageError:
+        return UsageError(f"{self.profile.type} has no standard way to ask for {what}. {remedy}")
 
     def header(self, resources: Resources, request: Request | None = None) -> str:
         return "".join(f"{self.prefix} {line}\n" for line in self.directives(resources, request))
@@ -140,3 +156,38 @@ def answered(reply: Reply) -> str:
 def chunks(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
     """Keeps a command line below the system's limit."""
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def complete(reply: Reply, harmless: str) -> str:
+    """The output of a command that may fail only with complaints that match `harmless`, such as a job being gone."""
+    complaints = [line for line in (reply.stderr.strip() or reply.stdout).splitlines() if line.strip()]
+    if reply.exit_code and complaints and all(re.search(harmless, line) for line in complaints):
+        return reply.stdout
+    return answered(reply)
+
+
+def as_user(command: str, env: Mapping[str, str | None] = {}) -> Call:
+    """Runs a line of sh in which `$user` is the account's name, wherever the scheduler's clients run."""
+    return Call(["sh", "-c", f"user=$(id -un) && exec {command}"], env=env)
+
+
+def plain(value: str, what: str) -> str:
+    """A name that needs no quoting in any scheduler's directives, and cannot pass for a second request."""
+    if not re.fullmatch(r"[\w.@/+][\w.@/+-]*", value, re.ASCII):
+        raise UsageError(f"{value!r} is not a valid {what}: use letters, digits and . _ - + @ /")
+    return value
+
+
+def runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last of each unbroken run."""
+    found: list[tuple[int, int]] = []
+    for number in sorted(set(numbers)):
+        first = found.pop()[0] if found and found[-1][1] == number - 1 else number
+        found.append((first, number))
+    return found
+
+
+def expand(ranges: str) -> Iterator[int]:
+    """The numbers in a list such as `1,3-9:2`."""
+    for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", ranges):
+        yield from range(int(first), int(last or first) + 1, int(step or 1))
