@@ -1,8 +1,10 @@
 """File operations that stay safe under crashes and in directories that others write to."""
 
 import errno
+import fcntl
 import os
 import stat
+import time
 from contextlib import suppress
 
 from orchestrator.core.errors import OrchError
@@ -13,6 +15,28 @@ PRIVATE_DIRECTORY = 0o700
 _WARY = os.O_NOFOLLOW | os.O_NONBLOCK
 # These say nothing about the file, so they must not pass for its absence.
 _OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ENOTCONN, errno.ENOSPC, errno.EDQUOT)
+
+
+class BusyError(OrchError):
+    """Another process holds a lock that is meant to be held for an instant."""
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def lock(descriptor: int, what: str, patience_s: float = 30) -> None:
+    pause = 0.0002
+    while not try_lock(descriptor):
+        if patience_s <= 0:
+            raise BusyError(f"{what} is locked by a process that seems to be stopped. Resume or end it, and try again.")
+        time.sleep(pause)
+        patience_s -= pause
+        pause = min(pause * 2, 0.02)
 
 
 def xdg_directory(variable: str, below_home: str) -> str:

@@ -1,0 +1,121 @@
+"""The layout of ORCH_HOME."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from orchestrator.core.errors import OrchError
+from orchestrator.core.job import SHARD
+from orchestrator.core.profile import Profile
+from orchestrator.system import files
+
+FORMAT = 1
+_DIRECTORIES = (
+    "active",
+    "settled",
+    "sweeps",
+    "events",
+    "sites",
+    "portals",
+    "made",
+    "daemon",
+    "work/bell",
+    "work/launches",
+)
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        default = os.environ.get("ORCH_HOME") or f"{files.xdg_directory('XDG_STATE_HOME', '.local/state')}/orch"
+        self.path = os.path.abspath(os.path.expanduser(path or default))
+        try:
+            stamp = self._read_stamp()
+        except FileNotFoundError:
+            self._create()
+            stamp = self._read_stamp()
+        if len(stamp) != 2 or not stamp[0].isdecimal():
+            raise OrchError(f"{self.path}/format is damaged. It should hold a line such as `{FORMAT} 0a1b2c3d`.")
+        if int(stamp[0]) > FORMAT:
+            raise OrchError(
+                f"{self.path} has format {stamp[0]}, from a newer Orch; this one reads up to {FORMAT}. Upgrade Orch."
+            )
+        self.id = stamp[1]
+        status = os.stat(self.path)
+        if status.st_uid != os.geteuid():
+            raise OrchError(f"{self.path} belongs to another user. Set ORCH_HOME to a directory of your own.")
+        if status.st_mode & 0o077:
+            os.chmod(self.path, files.PRIVATE_DIRECTORY)
+
+    def _read_stamp(self) -> list[str]:
+        with open(f"{self.path}/format", errors="replace") as file:
+            return file.read(100).split()
+
+    def _create(self) -> None:
+        for name in _DIRECTORIES:
+            files.make_private_directory(f"{self.path}/{name}")
+        with self.locked("ids"):
+            if not os.path.exists(f"{self.path}/format"):
+                files.replace(f"{self.path}/format", f"{FORMAT} {os.urandom(4).hex()}\n".encode(), durable=True)
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[int]:
+        descriptor = os.open(f"{self.path}/{name}", os.O_RDWR | os.O_CREAT, files.PRIVATE_FILE)
+        try:
+            files.lock(descriptor, f"{self.path}/{name}")
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def reserve_ids(self, count: int) -> range:
+        with self.locked("ids") as descriptor:
+            first = self._last_id(descriptor) + 1
+            os.pwrite(descriptor, b"%20d\n" % (first + count - 1), 0)
+        return range(first, first + count)
+
+    def _last_id(self, descriptor: int) -> int:
+        with suppress(ValueError):
+            last = int(os.pread(descriptor, 100, 0))
+            # The counter is not synced, so a power cut can leave it behind.
+            if not any(map(os.path.exists, (self.active_path(last + 1), self.settled_path(last + 1)))):
+                return last
+        return next(self.ids_newest_first(), 0)
+
+    def active_path(self, job_id: int) -> str:
+        return f"{self.path}/active/{job_id}"
+
+    def settled_path(self, job_id: int) -> str:
+        return f"{self.path}/settled/{job_id // SHARD}/{job_id}"
+
+    def active_ids(self) -> list[int]:
+        return _numbers(f"{self.path}/active")
+
+    def has_active_jobs(self) -> bool:
+        with os.scandir(f"{self.path}/active") as entries:
+            return any(entry.name.isdecimal() for entry in entries)
+
+    def ids_newest_first(self) -> Iterator[int]:
+        active: dict[int, set[int]] = {}
+        for job_id in self.active_ids():
+            active.setdefault(job_id // SHARD, set()).add(job_id)
+        for shard in sorted({*active, *_numbers(f"{self.path}/settled")}, reverse=True):
+            yield from sorted({*active.get(shard, ()), *_numbers(f"{self.path}/settled/{shard}")}, reverse=True)
+
+    def work_root(self, profile: Profile | None = None) -> str:
+        """Holds workspaces, `launches` and the doorbell, `bell`. Nodes must see it."""
+        # The id keeps apart two homes that share a workspace root.
+        return f"{profile.workspace_root}/{self.id}" if profile and profile.workspace_root else f"{self.path}/work"
+
+    def workspace(self, profile: Profile, job_id: int) -> str:
+        return f"{self.work_root(profile)}/{job_id // SHARD}/{job_id}"
+
+    def ring(self, job_id: int) -> None:
+        """Asks the daemon, on whatever host, to read a job's journal again."""
+        with suppress(FileExistsError):
+            files.create(f"{self.work_root()}/bell/{job_id}")
+
+
+def _numbers(directory: str) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(directory) if name.isdecimal())
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,168 @@
+# shellcheck shell=sh
+# shellcheck disable=SC2154 # The job file sets the o_ variables above this text.
+# Runs one attempt of one task: claim, start, watch, record. Markers are written with builtins alone, and utilities
+# are called through `command -p`, because PATH is the job's.
+
+o_child='' o_ticker='' o_stop='' o_signalled=''
+o_make_ahead=1
+
+# o_claim_slot SLOT: fails if anybody has claimed the slot before, or its directory is gone.
+o_claim_slot() {
+  o_slot=$1 o_claim=$o_claims$1
+  set -C
+  true 2>/dev/null >"$o_claim"
+  o_won=$?
+  set +C
+  return "$o_won"
+}
+
+# A scheduler that runs a job again has ended its first run, which may have had no time to say so.
+o_report_requeue() {
+  [ -n "$o_native" ] && [ -f "$o_claim" ] && read -r _ o_holder _ <"$o_claim" && [ "$o_holder" = "$o_native" ] || return 0
+  set -C
+  echo '143 requeued 0 0' 2>/dev/null >"$o_claim.end"
+}
+
+# The application may have left a link or a pipe under a marker's name.
+o_clear() {
+  if [ -e "$1" ] || [ -h "$1" ]; then command -p rm -rf -- "$1"; fi
+}
+
+o_ring() { true 2>/dev/null >"$o_bell/$o_bell_name.$o_attempt.$1"; }
+
+o_put_aside_last_attempt() {
+  [ -f "$o_workspace/.attempts/current" ] && read -r o_last <"$o_workspace/.attempts/current" || o_last=1
+  (
+    cd "$o_workspace" && command -p mkdir -p ".attempts/$o_last" || exit
+    for o_name in .stdout .stderr .app_wrapper_started .app_wrapper_exit_code .app_wrapper_ended .app_started \
+      .app-start .app_ended .app-end; do
+      [ ! -e "$o_name" ] || command -p mv -f "$o_name" ".attempts/$o_last/"
+    done
+    echo "$o_attempt" >.attempts/current
+  )
+}
+
+o_start() {
+  [ -d "$o_workspace" ] || o_make_workspaces
+  [ "$o_attempt" -eq 1 ] || o_put_aside_last_attempt
+  for o_name in .app_wrapper_started .stdout .stderr; do o_clear "$o_workspace/$o_name"; done
+  # An attempt that cannot be recorded must not run.
+  true >"$o_workspace/.app_wrapper_started" && { echo "started $o_native $o_node" && times; } >>"$o_claim" || return
+  o_ring started
+}
+
+o_command() {
+  export ORCH_JOB_ID="$o_id" ORCH_ATTEMPT="$o_attempt" ORCH_WORKSPACE="$o_workspace" "$o_mark=$o_slot"
+  cd -- "$o_cwd" || exit 1
+  [ -z "$o_file_blocks" ] || ulimit -f "$o_file_blocks" || exit 1
+  if [ -n "$o_setup" ]; then
+    export ORCH_SETUP="$o_setup"
+    # shellcheck disable=SC2016
+    set -- -c 'eval "$ORCH_SETUP"' orch-setup "$@"
+    if command -v bash >/dev/null; then set -- bash -l "$@"; else set -- /bin/sh "$@"; fi
+  fi
+  # The shell starts a background command deaf to INT and QUIT, and only env can undo that.
+  case $1 in *=*) ;; *) [ -z "$o_reset" ] || exec /usr/bin/env --default-signal=INT,QUIT -- "$@" ;; esac
+  exec "$@"
+}
+
+o_wait() {
+  while :; do
+    o_signalled=
+    wait "$o_child" 2>/dev/null
+    o_code=$?
+    [ -n "$o_signalled" ] && [ "$o_code" -gt 128 ] || break
+    [ "$o_signalled" != tick ] || o_tick
+  done
+}
+
+o_finish() {
+  # What a failed attempt leaves running would meet its retry.
+  [ "$o_code$o_why" = 0exit ] || o_signal_all KILL
+  o_child=
+  o_check_kernel_kills
+  if [ "$o_code" -eq 0 ]; then
+    case $o_why in
+      exit) [ -z "$o_creates" ] || [ -e "$o_creates" ] || o_code=1 o_why=missing_output ;;
+      out_of_memory) o_code=137 ;;
+      *) o_code=143 ;;
+    esac
+  fi
+  for o_name in .app_wrapper_exit_code .app_wrapper_ended; do
+    o_clear "$o_workspace/$o_name"
+    echo "$o_code" >"$o_workspace/$o_name"
+  done
+  o_clear "$o_claim.end"
+  { echo "$o_code $o_why $o_warned $o_peak_kib" && times; } >"$o_claim.end"
+  o_ring ended
+}
+
+# o_run COMMAND...: called by a task's own function, which has set o_id, o_attempt, o_workspace and the like.
+o_run() {
+  o_why=exit o_code=143
+  o_start || { o_code=1 && return 1; }
+  o_begin_watch
+  if [ -n "$o_needs" ] && ! o_check_node 2>"$o_workspace/.stderr"; then
+    o_code=1 o_why=unfit
+  elif [ -n "$o_stop" ]; then
+    o_why=stopped
+  else
+    o_command "$@" </dev/null >"$o_workspace/.stdout" 2>"$o_workspace/.stderr" &
+    o_child=$!
+    [ -z "$o_stop" ] || o_on_stop TERM
+    o_wait
+  fi
+  o_finish
+}
+
+o_prepare() {
+  [ -n "$o_node" ] || o_node=$(command -p uname -n)
+  o_find_cgroup
+  trap 'o_on_stop TERM' TERM
+  trap 'o_on_stop INT' INT
+  trap 'o_on_stop HUP' HUP
+  trap 'o_on_stop TERM' XCPU
+  trap 'o_forward USR1' USR1
+  trap 'o_forward USR2' USR2
+  trap 'o_signalled=tick' ALRM
+}
+
+o_probe_env() {
+  if [ -z "$o_reset" ] && /usr/bin/env --default-signal=INT --version >/dev/null 2>&1; then o_reset=yes; fi
+}
+
+# o_main SLOT: the whole life of a job file that runs one task.
+o_main() {
+  o_claim_slot "$1" || { o_report_requeue; exit 0; }
+  # shellcheck disable=SC1090
+  . "$o_environment"
+  o_prepare
+  o_probe_env
+  o_load_block "$1"
+  "o_task_$1"
+  o_stop_ticker
+  exit "$o_code"
+}
+
+o_load_block() {
+  [ -n "$o_blocks" ] && [ "${o_block-}" != $(($1 / o_block_size)) ] || return 0
+  o_block=$(($1 / o_block_size))
+  # shellcheck disable=SC1090
+  . "$o_blocks$o_block"
+}
+
+# Makes the workspaces of this task of a sweep and of the next few, so that quick tasks share one mkdir.
+o_make_workspaces() (
+  o_list=''
+  # shellcheck disable=SC2317,SC2329 # The tasks' functions call it.
+  o_sweep_task() { o_list="$o_list $(($1 / 1000))/$2"; }
+  [ -n "$o_sweep_root" ] && cd "$o_sweep_root" || exit
+  o_next=$o_slot
+  while [ "$o_next" -lt $((o_slot + o_make_ahead)) ] && [ "$o_next" -lt "$o_size" ]; do
+    o_load_block "$o_next"
+    "o_task_$o_next"
+    o_next=$((o_next + 1))
+  done
+  # shellcheck disable=SC2086 # Only digits and slashes.
+  command -p mkdir -p $o_list
+)

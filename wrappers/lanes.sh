@@ -1,0 +1,84 @@
+# shellcheck shell=sh
+# shellcheck disable=SC2154,SC2034 # The o_ variables are shared with the rest of the job file.
+# Works through a packed sweep inside one allocation. Each lane is a shell that claims task after task.
+
+# Gives this lane its own share of the allocation's GPUs.
+o_share_gpus() {
+  o_first=$((o_lane * o_gpus)) o_number=0 o_share='' o_all=${CUDA_VISIBLE_DEVICES:-${ROCR_VISIBLE_DEVICES-}}
+  while [ "$o_number" -lt $((o_first + o_gpus)) ]; do
+    o_device=${o_all%%,*}
+    case $o_all in *,*) o_all=${o_all#*,} ;; *) o_all='' ;; esac
+    [ "$o_number" -lt "$o_first" ] || o_share=${o_share:+$o_share,}${o_device:-$o_number}
+    o_number=$((o_number + 1))
+  done
+  if [ -n "${ROCR_VISIBLE_DEVICES-}" ]; then
+    export ROCR_VISIBLE_DEVICES="$o_share"
+    unset CUDA_VISIBLE_DEVICES
+  else
+    export CUDA_VISIBLE_DEVICES="$o_share"
+  fi
+}
+
+# Without a time limit, a task is expected to take as long as the longest so far.
+o_next_task_fits() {
+  [ -n "$o_pack_time" ] && [ "$o_done" -gt 0 ] || return 0
+  o_clock
+  [ $((o_now - o_began)) -le "$o_longest" ] || o_longest=$((o_now - o_began))
+  [ $((o_now - o_opened + (${o_time:-0} ? ${o_time:-0} * 100 : o_longest) + 100)) -lt $((o_pack_time * 100)) ]
+}
+
+o_work() {
+  o_next=0 o_done=0 o_longest=0
+  o_prepare
+  case $o_warn_signal in INT | QUIT) o_probe_env ;; esac
+  [ -z "$o_gpus" ] || o_share_gpus
+  while [ "$o_next" -lt "$o_size" ] && [ -z "$o_stop" ] && o_next_task_fits; do
+    o_next=$((o_next + 1))
+    if o_claim_slot $((o_next - 1)); then
+      # A hint that spares the other lanes from trying every slot. All below it are claimed.
+      [ $((o_next % 16)) -ne 0 ] || echo "$o_next" 1<>"${o_claims}next"
+      o_clock
+      o_began=$o_now
+      o_load_block "$o_slot"
+      "o_task_$o_slot" || break
+      o_done=$((o_done + 1))
+      o_make_ahead=$((o_done < 100 ? o_done : 100))
+    elif [ ! -e "$o_claim" ] && ! o_can_create; then
+      break
+    elif read -r o_hint 2>/dev/null <"${o_claims}next"; then
+      case $o_hint in '' | 0* | *[!0-9]*) ;; *) [ "$o_hint" -le "$o_next" ] || o_next=$o_hint ;; esac
+    fi
+  done
+  o_stop_ticker
+}
+
+# A network file system may deny a claim that it has just refused to create twice. A full disk refuses any new file.
+o_can_create() { true 2>/dev/null >"${o_claims}probe.$o_native.$o_lane"; }
+
+# A lane that was killed is replaced. Its task is tried again once the allocation is over.
+o_keep_lane() {
+  trap 'o_stop=yes' TERM INT HUP
+  for _ in 1 2 3 4 5; do
+    ORCH_LANE=$o_mark.$o_native.$1 /bin/sh "$0" "$1" "$o_opened"
+    [ $? -gt 128 ] && [ -z "$o_stop" ] || return 0
+    # The dead lane's command may live on, in the way of the next task.
+    (o_slot=$o_mark.$o_native.$1 o_mark=ORCH_LANE && o_signal_all KILL)
+  done
+}
+
+# Without arguments it is the allocation. With its number and the allocation's start, it is a lane.
+o_pack() {
+  o_lane=${1-} o_opened=${2-} o_native=$ORCH_JOB_ID
+  if [ -n "$o_lane" ]; then
+    o_work
+    exit 0
+  fi
+  o_clock
+  o_opened=$o_now o_number=0
+  trap 'o_stop=yes' TERM INT HUP
+  while [ "$o_number" -lt "$o_lanes" ]; do
+    o_keep_lane "$o_number" &
+    o_number=$((o_number + 1))
+  done
+  until wait; do :; done
+}
