@@ -11,6 +11,7 @@ from orchestrator.core.errors import OrchError, UsageError, suggest
 from orchestrator.core.profile import Profile
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Deferred, Outcome, Refused, Unknown, Word
+from orchestrator.core.text import quote
 from orchestrator.system.commands import NOT_FOUND, Reply
 
 T = TypeVar("T")
@@ -119,6 +120,11 @@ class Dialect(ABC):
                 raise UsageError(f"a directive cannot hold a line break: {line!r}")
         return lines
 
+    def launcher(self, request: Request, line: str = "exec {}") -> str:
+        """A script that only starts the job file, for schedulers that search all of a script for directives."""
+        path = quote(request.script).replace("\n", "\n''")
+        return f"#!/bin/sh\n{self.header(request.resources, request)}{line.format(path)}\n"
+
     def option(self, name: str, default: str = "", choices: Sequence[str] = ()) -> str:
         value = self.profile.options.get(name, default)
         if choices and value.lower() not in choices:
@@ -178,12 +184,13 @@ def plain(value: str, what: str) -> str:
     return value
 
 
-def runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
-    """The first and last of each unbroken run."""
-    found: list[tuple[int, int]] = []
-    for number in sorted(set(numbers)):
-        first = found.pop()[0] if found and found[-1][1] == number - 1 else number
-        found.append((first, number))
+def spans(native_ids: Iterable[str]) -> list[tuple[str, int, int]]:
+    """Joins elements such as `7[1]` or `7.1` into runs: (job, first, last). A plain job gives (job, 0, 0)."""
+    found: list[tuple[str, int, int]] = []
+    numbers = (re.findall(r"\d+", native_id) for native_id in native_ids)
+    for job, index in sorted((job, int(index[0]) if index else 0) for job, *index in numbers):
+        first = found.pop()[1] if found and found[-1][::2] == (job, index - 1) else index
+        found.append((job, first, index))
     return found
 
 
@@ -191,3 +198,11 @@ def expand(ranges: str) -> Iterator[int]:
     """The numbers in a list such as `1,3-9:2`."""
     for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", ranges):
         yield from range(int(first), int(last or first) + 1, int(step or 1))
+
+
+def tame(path: str, punctuation: str) -> bool:
+    """Whether a path holds nothing that a scheduler would expand or choke on.
+
+    A job whose log has any other path goes without one, and the scheduler's history alone explains its end.
+    """
+    return re.fullmatch(rf"[\w{re.escape('./+@=-' + punctuation)}]+", path, re.ASCII) is not None

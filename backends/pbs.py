@@ -16,6 +16,7 @@ from orchestrator.backends.dialect import (
     chunks,
     complete,
     plain,
+    tame,
     unaccepted,
 )
 from orchestrator.core.resources import Resources
@@ -53,8 +54,7 @@ class Pbs(Dialect):
         **dict.fromkeys((-10, -13, -17, -19, -23, -24, -25), Cause.REJECTED),
         **dict.fromkeys((-11, -12), Cause.PREEMPTED),
     }
-    # The log's path may pass through scp and a shell. Rather than fail there, a job goes without a log.
-    safe_path: ClassVar[str] = r"[\w./+@=%:# -]+"
+    punctuation: ClassVar[str] = "%:# "  # that a path may hold: the log may travel through scp and a shell
 
     _has_history = True
 
@@ -102,7 +102,7 @@ class Pbs(Dialect):
         yield f"-N {request.token}"
         yield "-j oe"
         yield "-m n"
-        yield from self.log_and_array(request, re.fullmatch(self.safe_path, request.log, re.ASCII) is not None)
+        yield from self.log_and_array(request, tame(request.log, self.punctuation))
 
     def log_and_array(self, request: Request, logged: bool) -> Iterator[str]:
         log = request.log + (".^array_index^" if request.size > 1 else "")
@@ -116,7 +116,7 @@ class Pbs(Dialect):
 
     def submit(self, request: Request) -> Talk[Outcome]:
         # qsub sends its directory in a list of variables that cannot hold every character.
-        cwd = request.directory if re.fullmatch(self.safe_path, request.directory, re.ASCII) else "/"
+        cwd = request.directory if tame(request.directory, self.punctuation) else "/"
         reply = yield Call([*self.qsub, request.script], env={"PBS_DPREFIX": None, "PWD": cwd}, cwd=cwd)
         found = re.findall(rf"(?m)^({_ID}(?:\.[A-Za-z0-9][\w.:@-]*)?)\s*$", reply.stdout)
         if found and reply.exit_code == 0:

@@ -26,7 +26,7 @@ class Torque(Pbs):
         -11: Cause.TIMEOUT,
         -12: Cause.TIMEOUT,
     }
-    safe_path = r"[\w./+@=%-]+"  # the node expands the log's path as a shell would
+    punctuation = "%"  # the node expands the log's path as a shell would
 
     def limits(self, r: Resources) -> Iterator[tuple[str, str]]:
         count = 1 if "nodes" in r.omit else r.node_count
