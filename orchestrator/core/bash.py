@@ -21,7 +21,8 @@ _COMPARED_BEFORE = re.compile(rf"\s{_COMPARISON}\s+\S*\Z")
 _INTEGER_COMMAND = re.compile(
     r"(?:^|[;&|({\n]|\b(?:then|do|else|if|while)\s)\s*(?:let|(?:declare|local|typeset)\s+-\w*i\w*)\s[^;&|\n]*\Z"
 )
-_NEARBY = 200  # how far those three look
+_ASSOCIATIVE = re.compile(r"\b(?:declare|local|typeset) +-\w*A\w*((?: +\w+)+)")
+_NEARBY = 200  # how far to look for a comparison or an integer command
 
 
 class _Place(Enum):
@@ -38,7 +39,7 @@ def refer(marked: str, names: Mapping[str, str]) -> str:
     if "\0" not in marked:
         return marked
     numbers: dict[str, None] = {}
-    script = _Scanner(marked, numbers)
+    script = _Scanner(marked, numbers, " ".join(_ASSOCIATIVE.findall(marked)).split())
     script.commands("")
     # On the script's first line, so that bash's line numbers stay right.
     return "".join(_number_check(variable, names[variable]) for variable in numbers) + "".join(script.out)
@@ -53,14 +54,16 @@ def _number_check(variable: str, name: str) -> str:
 
 
 class _Scanner:
-    def __init__(self, text: str, numbers: dict[str, None], depth: int = 0) -> None:
+    def __init__(self, text: str, numbers: dict[str, None], associative: list[str], depth: int = 0) -> None:
         self.text = text
         self.at = 0
         self.out: list[str] = []
-        self.numbers = numbers
+        self.numbers = numbers  # the variables that must hold whole numbers
+        self.associative = associative  # the arrays whose subscripts are not arithmetic
         self.depth = depth
         self.in_test = False  # between [[ and ]]
         self.in_arithmetic = False
+        self.start = 0  # of the innermost $(...)
         # The here-documents whose bodies begin on the next line: where `out` has the operator, it, and its word.
         self.pending: list[tuple[int, str, str]] = []
 
@@ -80,20 +83,22 @@ class _Scanner:
         """False at the end of the text, and at `closer`, which it takes."""
         return self.at < len(self.text) and not (closer and self.take(closer))
 
-    def enter(self, arithmetic: bool) -> tuple[bool, bool]:
+    def enter(self, arithmetic: bool) -> tuple[bool, bool, int]:
         self.depth += 1
         if self.depth > MAX_NESTING:
             raise UsageError(f"the shell text is nested more than {MAX_NESTING} deep.")
-        outer = self.in_test, self.in_arithmetic
+        outer = self.in_test, self.in_arithmetic, self.start
         self.in_arithmetic = arithmetic
         return outer
 
-    def leave(self, outer: tuple[bool, bool]) -> None:
+    def leave(self, outer: tuple[bool, bool, int]) -> None:
         self.depth -= 1
-        self.in_test, self.in_arithmetic = outer
+        self.in_test, self.in_arithmetic, self.start = outer
 
-    def commands(self, closer: str) -> None:
-        outer = self.enter(self.in_arithmetic)
+    def commands(self, closer: str, *, substituted: bool = False) -> None:
+        outer = self.enter(arithmetic=False)
+        if substituted:
+            self.in_test, self.start = False, self.at
         while self.before(closer):
             if (self.at == 0 or self.text[self.at - 1] in _SEPARATORS) and self.word_start():
                 continue
@@ -168,7 +173,7 @@ class _Scanner:
         elif self.take(r"\$\["):
             self.arithmetic(r"\]")
         elif self.take(r"\$\("):
-            self.commands(r"\)")
+            self.commands(r"\)", substituted=True)
         elif backquoted := self.peek(r"(?s)`((?:\\.|[^`\\])*)`"):
             self.backquotes(backquoted, place)
         elif parameter := self.peek(r"\$\{[#!]?(\w+|[@*#?$!-])"):
@@ -183,8 +188,7 @@ class _Scanner:
         if "\0" not in found[0]:
             return self.copy(len(found[0]))
         escaped = r'\\([\\`$"])' if place is _Place.EXPANDING else r"\\([\\`$])"
-        inner = _Scanner(re.sub(escaped, r"\1", found[1]), self.numbers, self.depth)
-        inner.in_arithmetic = self.in_arithmetic
+        inner = _Scanner(re.sub(escaped, r"\1", found[1]), self.numbers, self.associative, self.depth)
         inner.commands("")
         self.out.append("`" + re.sub(r"[\\`]", r"\\\g<0>", "".join(inner.out)) + "`")
         self.at = found.end()
@@ -204,9 +208,8 @@ class _Scanner:
         self.leave(outer)
 
     def subscript(self, array: str) -> None:
-        associative = rf"\b(?:declare|local|typeset)\s+-\w*A\w*\s+(?:\w+\s+)*{re.escape(array)}\b"
         if self.take(r"\["):
-            self.arithmetic(r"\]", numeric=not re.search(associative, self.text))
+            self.arithmetic(r"\]", numeric=array not in self.associative)
 
     def arithmetic(self, closer: str, *, numeric: bool = True) -> None:
         outer = self.enter(numeric)
@@ -234,7 +237,7 @@ class _Scanner:
         mark = _MARK.match(self.text, self.at)
         if not mark:
             return False
-        before = self.text[max(0, self.at - _NEARBY) : self.at]
+        before = self.text[max(self.start, self.at - _NEARBY) : self.at]
         after = self.text[mark.end() : mark.end() + _NEARBY]
         compared = self.in_test and (_COMPARED_BEFORE.search(before) or _COMPARED_AFTER.match(after))
         if self.in_arithmetic or compared or _INTEGER_COMMAND.search(before):
@@ -258,7 +261,7 @@ class _Scanner:
                     fresh = "ORCH_END" + "_" * (1 + max(map(len, re.findall("ORCH_END(_*)", body)), default=0))
                     self.out[position] = operator + fresh
                     last_line = fresh if end else ""
-                inner = _Scanner(body, self.numbers, self.depth)
+                inner = _Scanner(body, self.numbers, self.associative, self.depth)
                 inner.expanding("")
                 body = "".join(inner.out)
             self.out.append(body + last_line)

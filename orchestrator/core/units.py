@@ -5,13 +5,15 @@ import re
 from orchestrator.core.errors import UsageError
 
 MIB = 2**20
+# Of seconds, MiB or MHz: what a signed 32-bit field holds.
+MAX_AMOUNT = 2**31 - 1
 _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
     **dict.fromkeys(("d", "day", "days"), 86400.0),
-    "w": 604800.0,
+    **dict.fromkeys(("w", "week", "weeks"), 604800.0),
     "ms": 0.001,
 }
 _HERTZ = {"hz": 1, "khz": 10**3, "mhz": 10**6, "ghz": 10**9}
@@ -29,6 +31,13 @@ def _scaled(number: str, factor: int, unit: int) -> int:
 
 def parse_seconds(text: str, *, bare: bool = False) -> float:
     """Reads `90m`, `1h30m`, `01:30:00` or `1-12:00:00`. With `bare`, a plain number is seconds."""
+    seconds = _seconds(text, bare)
+    if seconds > MAX_AMOUNT:
+        raise UsageError(f"the time {text[:80]!r} is over the limit of 68 years.")
+    return seconds
+
+
+def _seconds(text: str, bare: bool) -> float:
     value = text.strip().lower()
     if re.fullmatch(_NUMBER, value):
         if bare:
@@ -77,6 +86,8 @@ def parse_count(text: str) -> int:
 def _positive(value: int, text: str) -> int:
     if value <= 0:
         raise UsageError(f"{text!r} must be more than zero.")
+    if value > MAX_AMOUNT:
+        raise UsageError(f"{text[:80]!r} is too large for any machine. Check its unit.")
     return value
 
 

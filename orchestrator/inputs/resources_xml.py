@@ -37,7 +37,7 @@ class ClientRequest(Struct):
 def parse_resources_xml(data: bytes) -> ClientRequest:
     request = ClientRequest()
     if not data.strip():
-        return request
+        raise UsageError("it is empty. To ask for nothing, remove it or write <Resources/>.")
     root = _parse(data.lstrip())
     if _tag(root) not in ("resources", "jobdefinition", "jobdescription"):
         raise _error(root, "the outermost element must be Resources, or JSDL's JobDefinition.")
@@ -62,7 +62,7 @@ def _parse(data: bytes) -> Element:
         root = etree.fromstring(data, parser)
     except etree.XMLSyntaxError as error:
         raise UsageError(f"it is not well-formed XML: {str(error.msg)[:300]!r}") from None
-    declared = root.getroottree().docinfo.internalDTD
+    declared: Any = root.getroottree().docinfo.internalDTD
     if (declared is not None and declared.entities()) or next(root.iter(etree.Entity), None) is not None:
         raise UsageError("it uses entities, which are not loaded. Write the values out.")
     return root
@@ -169,7 +169,8 @@ def _read_range(element: Element, constraint: Constraint) -> int:
     bounds = [
         bound for child in _children(element) for bound in (_children(child) if _tag(child) == "range" else [child])
     ]
-    upper, lower, exact = [], [], []
+    floor = constraint.name == "CPUSpeed"
+    amounts: list[int] = []
     for bound in bounds:
         if _tag(bound) not in ("exact", *_UPPER_BOUNDS, *_LOWER_BOUNDS):
             hint = suggest(_name(bound), ("Exact", "UpperBoundedRange", "LowerBoundedRange", "Range"))
@@ -177,15 +178,9 @@ def _read_range(element: Element, constraint: Constraint) -> int:
         text = _in_our_unit(bound, constraint)
         if text == "0" and _tag(bound) in _LOWER_BOUNDS and len(bounds) > 1:
             continue
-        value = int(_value(element, constraint, text))
-        if _tag(bound) == "exact":
-            exact.append(value)
-        else:
-            (upper if _tag(bound) in _UPPER_BOUNDS else lower).append(value)
-    if constraint.name == "CPUSpeed":
-        if not (lower or exact):
+        if floor and _tag(bound) in _UPPER_BOUNDS:
             raise _error(element, "only a least speed can be asked for. Use LowerBoundedRange.")
-        return min(lower + exact)
-    if not (upper or lower or exact):
+        amounts.append(int(_value(element, constraint, text)))
+    if not amounts:
         raise _error(element, "its range has no bound above zero.")
-    return max(upper + lower + exact)
+    return min(amounts) if floor else max(amounts)

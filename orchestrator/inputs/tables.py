@@ -2,12 +2,14 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from operator import itemgetter
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -91,9 +93,9 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _records(text: str, separator: str, first_line: int = 1, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+def _records(text: str, separator: str, first_line: int = 1, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, each with the line on which it begins."""
-    reader = csv.reader(islice(io.StringIO(text), first_line - 1, None), delimiter=separator, strict=strict)
+    reader = csv.reader(islice(io.StringIO(text), first_line - 1, None), delimiter=separator, **dialect)
     line = first_line
     try:
         for cells in reader:
@@ -113,7 +115,7 @@ def _find_header(text: str, wanted: frozenset[str]) -> _Header:
     # Excel's way to name the separator.
     if declared := re.match(r'(?i)"?sep=([^\w\n"])"?[,;\t]*\n', sample):
         sample = "\n" + sample[declared.end() :]
-    candidates = []
+    candidates: list[_Header] = []
     for separator in declared[1] if declared else _SEPARATORS:
         rows: list[tuple[int, list[str]]] = []
         with suppress(UsageError):  # under the right separator, reading the rows reports it
@@ -180,9 +182,12 @@ def _read_rows(text: str, header: _Header, positions: list[int]) -> list[tuple[s
     if text.count(header.separator) > MAX_CELLS:
         raise UsageError(f"it is over the limit of {MAX_CELLS:,} cells.")
     width = max(at for at, cell in enumerate(header.cells, 1) if cell.strip())
-    names = header.cells[:width]
     rows = []
-    for line, cells in islice(_records(text, header.separator, header.line, strict=True), 1, None):
+    spaced = width > 1 and _is_spaced(text, header)
+    records = _records(text, header.separator, header.line, strict=True, skipinitialspace=spaced)
+    names = next(records)[1][:width]
+    line = 0
+    for line, cells in records:
         if len(cells) != width:
             if len(cells) < width or "".join(cells[width:]).strip():
                 raise UsageError(_ragged(line, len(cells), width, header))
@@ -190,10 +195,45 @@ def _read_rows(text: str, header: _Header, positions: list[int]) -> list[tuple[s
         if cells == names and width > 1:
             raise UsageError(f"line {line} repeats the header. Remove it.")
         rows.append(tuple(cells))
+    if width > 1 and len(rows) > 2:
+        if _holds_units(rows[0], rows[1:HEADER_ROWS]):
+            raise UsageError(f"the row below the header (line {header.line}) holds units, not a task. Remove it.")
+        if _holds_totals(rows):
+            raise UsageError(f"line {line} holds totals, not a task. Remove it, or move it up if it is a task.")
     if len(positions) == width:
         return rows
     picked = map(itemgetter(*positions), rows)
     return list(picked if len(positions) > 1 else zip(picked))
+
+
+def _is_spaced(text: str, header: _Header) -> bool:
+    """Whether a space follows every separator, as in a table typed by hand, and so is a part of it."""
+    if header.separator == "\t" or not all(cell.startswith(" ") for cell in header.cells[1:] if cell):
+        return False
+    table = text.split("\n", header.line - 1)[-1]
+    return not any(found[1] for found in re.finditer(rf'"[^"]*"|({re.escape(header.separator)})[^ \n]', table))
+
+
+def _holds_units(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Words above every column of numbers, and nothing above the others."""
+    numeric = [all(map(_NUMBER.fullmatch, column)) for column in zip(*below, strict=True)]
+    above_numbers = [cell.strip() for cell, numbers in zip(first, numeric, strict=True) if numbers]
+    above_text = {cell.strip() for cell, numbers in zip(first, numeric, strict=True) if not numbers}
+    if not above_numbers or any(map(_NUMBER.fullmatch, above_numbers)) or not above_text <= {"", "-"}:
+        return False
+    return bool(above_text) or all(cell.startswith(("(", "[")) for cell in above_numbers)
+
+
+def _holds_totals(rows: Sequence[Sequence[str]]) -> bool:
+    """The last row says so, and one of its numbers is the sum of those above."""
+    if {"total", "totals", "grand total", "sum"}.isdisjoint(_name(cell).rstrip(":") for cell in rows[-1]):
+        return False
+    for column, cell in enumerate(rows[-1]):
+        with suppress(ValueError):
+            twice = 2 * float(cell.replace(",", "."))
+            if math.isclose(sum(float(row[column].replace(",", ".") or 0) for row in rows), twice):
+                return True
+    return False
 
 
 def _ragged(line: int, count: int, width: int, header: _Header) -> str:

@@ -1,6 +1,7 @@
 """The TOML config: the site's file, then the user's."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -15,6 +16,7 @@ from orchestrator.system.files import read_user_text, xdg_directory
 
 SITE_CONFIG = "/etc/orch/config.toml"
 MAX_CONFIG_BYTES = 2**22
+MAX_KEY_PARTS = 32
 BUILT_IN_NAMES = ("local", "slurm", "pbs", "torque", "sge", "condor", "lsf")
 
 T = TypeVar("T", bound=Struct)
@@ -74,12 +76,26 @@ def load_config() -> Config:
 def _parse(path: str) -> dict[str, Any]:
     import tomllib
 
+    text = read_user_text(path, MAX_CONFIG_BYTES)
+    # tomllib needs time and memory by the square of a dotted key's length.
+    part = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
+    if text.count(".") >= MAX_KEY_PARTS and re.search(rf"(?m)(?:^|[\[{{,])(?:{part}){{{MAX_KEY_PARTS}}}", text):
+        raise OrchError(f"{path} has a key of more than {MAX_KEY_PARTS} dotted parts.")
+    if re.search(r"(?<!\\)(?:\\\\)*+\\(?:u0000|U00000000)", text):
+        raise OrchError(f"{path} holds a NUL character, which no command or path can take.")
     try:
-        return tomllib.loads(read_user_text(path, MAX_CONFIG_BYTES))
-    except tomllib.TOMLDecodeError as error:
-        raise OrchError(f"{path} is not valid TOML: {error}") from None
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise OrchError(f"{path} is not valid TOML: {error}{_hidden_character(text, str(error))}") from None
     except RecursionError:
         raise OrchError(f"{path} is nested too deeply to be a config.") from None
+
+
+def _hidden_character(text: str, complaint: str) -> str:
+    """Shows what an editor hides, such as a no-break space or a curly quote."""
+    place = re.search(r"at line (\d+), column (\d+)", complaint)
+    character = place and text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return f". Retype the character {character!a} there." if character and not character.isascii() else ""
 
 
 def _merge(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +112,11 @@ def _read_config(data: dict[str, Any]) -> Config:
         data["hooks"] = [_read_hook(table) for table in hooks]
     if "daemon" in data:
         units = {"idle_exit": parse_seconds, "event_file_size": parse_mib}
-        data["daemon"] = read_table(data["daemon"], DaemonSettings, "daemon", units)
+        data["daemon"] = daemon = read_table(data["daemon"], DaemonSettings, "daemon", units)
+        if daemon.event_files < 1:
+            raise OrchError("daemon.event_files must be more than zero.")
+        if not 0 <= (daemon.metrics_port or 0) < 2**16:
+            raise OrchError("daemon.metrics_port must be a port number, up to 65535.")
     return read_table(data, Config, "")
 
 
@@ -104,6 +124,7 @@ def _read_hook(table: Any) -> Hook:
     from orchestrator.core.states import State
 
     hook = read_table(table, Hook, "hooks", {"timeout": parse_seconds})
+    hook = msgspec.structs.replace(hook, states=tuple(state.lower() for state in hook.states))
     _require_known(hook.states, list(State), "hooks.states")
     if not hook.command:
         raise OrchError("hooks.command is empty.")
@@ -114,6 +135,8 @@ def _read_profile(name: str, table: Any) -> Profile:
     where = f"backends.{name}"
     if isinstance(table, dict):
         table = ({"type": name} if name in BUILT_IN_NAMES else {}) | table | {"name": name}
+        if not table.get("type") and table.keys() <= {*Profile.__struct_fields__}:
+            raise OrchError(f'{where} needs a type, such as type = "slurm".')
     times = dict.fromkeys(("status_interval", "submit_interval", "grace", "command_timeout"), parse_seconds)
     profile = read_table(table, Profile, where, {**times, "memory": parse_mib})
     for key in ("max_queued", "max_array", "slots", "status_interval", "command_timeout"):
@@ -134,7 +157,7 @@ def _require_known(names: Iterable[str], known: Iterable[str], where: str) -> No
 
 
 def read_table(table: Any, kind: type[T], where: str, units: Mapping[str, Callable[[str], float]] = {}) -> T:
-    """Checks one table against `kind`. `units` parses the values that carry a unit; a lone string may stand for a list."""
+    """Checks one table against `kind`. `units` parses values that carry a unit. A lone string passes as a list."""
     prefix = f"{where}." if where else ""
     if not isinstance(table, dict):
         raise OrchError(f"{where} must be a table.")
