@@ -211,7 +211,7 @@ def _is_spaced(text: str, header: _Header) -> bool:
     if header.separator == "\t" or not all(cell.startswith(" ") for cell in header.cells[1:] if cell):
         return False
     table = text.split("\n", header.line - 1)[-1]
-    return not any(found[1] for found in re.finditer(rf'"[^"]*"|({re.escape(header.separator)})[^ \n]', table))
+    return not any(found[1] for found in re.finditer(rf'"[^"]*"|({re.escape(header.separator)})[^ \n"]', table))
 
 
 def _holds_units(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

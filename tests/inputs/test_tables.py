@@ -34,6 +34,7 @@ def saved(tmp_path):
         "Run 7, final;\nsample;dose\na;007\nb;1e3\n",
         "Dose,\nsample,dose\na,007\nb,1e3\n",
         'Run 7\nsample, dose\na, "007"\nb, 1e3\n',
+        'sample, dose\na,"007"\nb, 1e3\n',
         "sep=|\nsample|dose\na|007\nb|1e3\n",
         "sample,dose,,\na,007,,\nb,1e3\n",
         '"","sample","dose"\n"1","a","007"\n"2","b","1e3"\n',
