@@ -37,7 +37,7 @@ async def allocate(arguments: Arguments, budget: Budget, event: Event) -> None:
                 blocks.append(submit_block(rms="ssh", zone=zone, agents=len(nodes), slots=slots, config_file=path))
             await anyio.lowlevel.checkpoint()
             kept.write()
-            send(b"".join(blocks))
+            send(b"".join(blocks), event)
         except BaseException as error:
             kept.undo()
             with anyio.CancelScope(shield=True):

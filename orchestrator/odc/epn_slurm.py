@@ -19,7 +19,7 @@ def main() -> None:
     run_plugin("orch-rp-epn-slurm", "An ODC resource plugin that turns zones into Slurm blocks.", _OPTIONS, _answer)
 
 
-def _answer(arguments: Arguments, _event: Event) -> None:
+def _answer(arguments: Arguments, event: Event) -> None:
     requests = parse_requests(arguments["--res"])
     zones = _read_zones(arguments.all("--zones"))
     blocks = []
@@ -30,7 +30,7 @@ def _answer(arguments: Arguments, _event: Event) -> None:
         blocks.append(
             submit_block(rms="slurm", zone=zone, agents=count or 0, slots=slots, config_file=config, env_file=env)
         )
-    send(b"".join(blocks))
+    send(b"".join(blocks), event)
 
 
 def _read_zones(descriptions: list[str]) -> dict[str, tuple[int, str, str]]:

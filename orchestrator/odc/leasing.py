@@ -50,8 +50,7 @@ class Leasing:
         while True:
             async with locked_ledger(budget.work_ends) as ledger:
                 if (hosts := self._choose(ledger)) is not None:
-                    self._grant(ledger, hosts)
-                    event["hosts"] = [host for some in hosts.values() for host in some]
+                    self._grant(ledger, hosts, event)
                     return
             if time.monotonic() > budget.work_ends:
                 progress = (
@@ -101,7 +100,7 @@ class Leasing:
             + "."
         )
 
-    def _grant(self, ledger: Ledger, hosts: Hosts) -> None:
+    def _grant(self, ledger: Ledger, hosts: Hosts, event: Event) -> None:
         """Replies under the lock, so that a reply that cannot be sent is undone before any other call sees it."""
         kept = files_of(self._partition)
         reply = b"".join(zone.reply(self._counts[n], hosts.get(n, ()), kept) for n, zone in self._zones.items())
@@ -109,11 +108,12 @@ class Leasing:
         ledger.update({self._partition: before | self._renewed(before, hosts)})
         try:
             kept.write()
-            send(reply)
+            send(reply, event)
         except BaseException:
             kept.undo()
             ledger.update({self._partition: before})
             raise
+        event["hosts"] = [host for some in hosts.values() for host in some]
 
     def _renewed(self, before: Leases, hosts: Hosts) -> Leases:
         now = time.time()

@@ -11,8 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from orchestrator.core.errors import OrchError
-from orchestrator.odc.partition_files import PartitionFiles
-from orchestrator.odc.plugin import state_directory
+from orchestrator.odc.partition_files import PartitionFiles, state_directory
 from orchestrator.system import files
 
 _FORMAT = 1

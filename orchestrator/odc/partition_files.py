@@ -3,13 +3,19 @@
 import os
 import shutil
 from contextlib import suppress
+from functools import cache
 from hashlib import sha256
 
 from orchestrator.core.errors import UsageError
-from orchestrator.odc.plugin import state_directory
+from orchestrator.store.home import Home
 from orchestrator.system import files
 
 _MAX_ID_CHARACTERS = 1000
+
+
+@cache
+def state_directory() -> str:
+    return f"{Home().path}/odc"
 
 
 def check_partition(partition: str) -> None:

@@ -31,7 +31,8 @@ def run_plugin(program: str, summary: str, options: Sequence[Option], act: Calla
     try:
         arguments = Arguments(options, sys.argv[1:])
         if "--help" in arguments or "--version" in arguments:
-            send((help_text(program, summary, options) if "--help" in arguments else f"{__version__}\n").encode())
+            text = help_text(program, summary, options) if "--help" in arguments else f"{__version__}\n"
+            files.write_all(1, text.encode())
             os._exit(0)
         event |= {"partition": arguments["--id"][:_LOGGED_CHARACTERS], "res": arguments["--res"][:_LOGGED_CHARACTERS]}
         act(arguments, event)
@@ -41,6 +42,8 @@ def run_plugin(program: str, summary: str, options: Sequence[Option], act: Calla
     event["seconds"] = round(time.monotonic() - started, 3)
     _log(event | {"event": "odc.call", "level": "error" if failure else "info"})
     if failure is None:
+        if isinstance(size := event.get("reply_bytes"), int) and size > _FIRST_READ:
+            _await_reader()
         os._exit(0)
     _report(program, failure)
 
@@ -54,29 +57,34 @@ def _report(program: str, failure: BaseException) -> None:
     run_command(program, fail)
 
 
-def send(reply: bytes) -> None:
-    """ODC stops reading the moment we exit, so a reply that takes it several reads is seen out of the pipe."""
+def send(reply: bytes, event: Event) -> None:
+    event["reply_bytes"] = len(reply)
     if len(reply) <= _FIRST_READ:
         files.write_all(1, reply)
         return
-    import fcntl
     import select
-    import stat
-    import termios
 
     deadline = time.monotonic() + _WRITE_SECONDS
     for start in range(0, len(reply), select.PIPE_BUF):
         if not select.select([], [1], [], max(0, deadline - time.monotonic()))[1]:
             raise OrchError(f"the reply was not read within {_WRITE_SECONDS} s.")
         files.write_all(1, reply[start : start + select.PIPE_BUF])
+
+
+def _await_reader() -> None:
+    """ODC stops reading the moment we exit, which would cut off a reply that takes it several reads."""
+    import fcntl
+    import stat
+    import termios
+
     if stat.S_ISFIFO(os.fstat(1).st_mode):
         deadline = time.monotonic() + _DRAIN_SECONDS
         while any(fcntl.ioctl(1, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
             time.sleep(0.0005)
 
 
-def state_directory() -> str:
-    """Found without the job store, whose imports would take longer than the rest of a short call."""
+def _log_directory() -> str:
+    """Found without `Home`, whose imports would take longer than the rest of a short call."""
     home = os.environ.get("ORCH_HOME") or f"{files.xdg_directory('XDG_STATE_HOME', '.local/state')}/orch"
     return os.path.abspath(f"{os.path.expanduser(home)}/odc")
 
@@ -86,7 +94,7 @@ def _log(event: Event) -> None:
     now = time.time()
     event["timestamp"] = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1e6):06}Z"
     try:
-        directory = state_directory()
+        directory = _log_directory()
         files.make_private_directory(directory)
         path = f"{directory}/calls.jsonl"
         descriptor = files.open_regular(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)

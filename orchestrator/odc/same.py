@@ -12,5 +12,5 @@ def main() -> None:
     run_plugin("orch-rp-same", "An ODC resource plugin that prints --res unchanged.", _OPTIONS, _echo)
 
 
-def _echo(arguments: Arguments, _event: Event) -> None:
-    send(os.fsencode(arguments["--res"]))
+def _echo(arguments: Arguments, event: Event) -> None:
+    send(os.fsencode(arguments["--res"]), event)

@@ -19,6 +19,7 @@ from orchestrator.store.config import Config, read_table
 
 MAX_HOSTS = 100_000
 MAX_LOCAL_AGENTS = 1000
+_RANGE = r"[0-9]{1,9}(?:-[0-9]{1,9})?"
 _UNITS = {
     **dict.fromkeys(("slots", "cpus"), parse_count),
     **dict.fromkeys(("lease_time", "probe_timeout"), positive_seconds),
@@ -215,13 +216,13 @@ def _read_hosts(patterns: Sequence[str]) -> dict[str, str]:
 
 
 def _expand(pattern: str) -> Iterator[str]:
-    """`epn[008-010]` is epn008, epn009 and epn010."""
-    found = re.fullmatch(r"([^\[]*)\[([0-9]{1,9})-([0-9]{1,9})\](.*)", pattern)
+    """`epn[01,09-11]` is epn01, epn09, epn10 and epn11."""
+    found = re.fullmatch(rf"([^\[]*)\[({_RANGE}(?:,{_RANGE})*)\](.*)", pattern)
     if not found:
         yield pattern
         return
-    head, first, last, tail = found.groups()
-    if int(first) > int(last):
-        raise OrchError(f"the range in {pattern!r} runs backwards.")
-    for number in range(int(first), int(last) + 1):
-        yield f"{head}{number:0{len(first)}}{tail}"
+    head, ranges, tail = found.groups()
+    for first, _, last in (part.partition("-") for part in ranges.split(",")):
+        if not (numbers := range(int(first), int(last or first) + 1)):
+            raise OrchError(f"the range {first}-{last} runs backwards.")
+        yield from (f"{head}{number:0{len(first)}}{tail}" for number in numbers)

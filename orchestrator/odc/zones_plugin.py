@@ -36,16 +36,16 @@ def main() -> None:
 
 def _act(arguments: Arguments, event: Event) -> None:
     budget = Budget(arguments)
-    actions = {"--res": _allocate, "--release": _release, "--list": _list}
     # ODC adds --res to every call, also to a plugin that was registered with --release.
-    chosen = [name for name in ("--release", "--list") if name in arguments] or ["--res"]
-    if len(chosen) > 1 or chosen[0] not in arguments:
+    actions = [name for name in ("release", "list") if f"--{name}" in arguments]
+    if len(actions) > 1 or not (actions or "--res" in arguments):
         raise UsageError("give one of --res, --release and --list. See --help.")
-    if chosen != ["--list"] and not arguments["--id"]:
-        raise UsageError(f"{chosen[0]} needs --id, the partition's id.")
+    action = event["action"] = actions[0] if actions else "allocate"
+    if action != "list" and not arguments["--id"]:
+        raise UsageError("this needs --id, the partition's id.")
     check_partition(arguments["--id"])
-    event["action"] = actions[chosen[0]].__name__.lstrip("_")
-    run_job(lambda: actions[chosen[0]](arguments, budget, event))
+    work = {"allocate": _allocate, "release": _release, "list": _list}[action]
+    run_job(lambda: work(arguments, budget, event))
 
 
 async def _allocate(arguments: Arguments, budget: Budget, event: Event) -> None:

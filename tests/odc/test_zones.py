@@ -62,7 +62,7 @@ def test_an_ssh_zones_settings_reach_its_file(plugins):
     plugins.config.write_text("""
         [zones.z]
         rms = "ssh"
-        hosts = "dds@epn[09-11].lab"
+        hosts = "dds@epn[09-10,15].lab"
         slots = 4
         default_n = 2
         ssh_options = ["-o", "Ciphers=a,b"]
@@ -98,6 +98,8 @@ def test_a_name_stands_for_a_request(plugins):
         ('rms = "ssh", hosts = ["a"], slots = 0', "slots"),
         ('rms = "ssh", hosts = ["a"], lease_time = 5', "no unit"),
         ('rms = "ssh", hosts = ["a", "b, c\\n@bash_begin@"]', "not a host name"),
+        ('rms = "ssh", hosts = ["a"], lease_time = "99999999999w"', "limit"),
+        ('rms = "ssh", hosts = ["a[1,9-2]"]', "backwards"),
         ('rms = "ssh", hosts = ["-oProxyCommand=x"]', "not a host name"),
         ('rms = "ssh", hosts = ["h[0-999999999]"]', "limit"),
         ('rms = "ssh", hosts = ["a"], ssh_options = ["-F", "/a b"]', "split"),
