@@ -33,7 +33,6 @@ _ARCHITECTURES = {
     "sparc": ("SUN4u", "SUN4x"),
     "parisc": ("HPPA1", "HPPA2"),
 }
-_OURS = r"(?i)\s*(queue\b|(executable|arguments|environment|env|batch_name|initial_?dir)\s*=)"
 _REQUIRE = "requirements = ($(requirements:true)) && "
 _EVICTED = "JobStatus == 1 && NumJobStarts > 0"
 _FULL = ("max_jobs_per_owner", "max_jobs_submitted")
@@ -47,7 +46,9 @@ class _Ad(msgspec.Struct, rename="pascal", gc=False):
     job_status: int
     job_batch_name: str = ""
     total_submit_procs: int = 1
-    num_job_starts: int = 0
+    num_job_starts: int = 0  # lags while the job runs
+    job_current_start_executing_date: int = 0
+    last_rej_match_reason: str = ""
     hold_reason: str = ""
     hold_reason_code: int = 0
     remove_reason: str = ""
@@ -63,6 +64,7 @@ class Condor(Dialect):
     own_id = "${ORCH_CONDOR_ID-}"
     own_index = "${ORCH_CONDOR_INDEX-}"
     expresses = frozenset({"disk", "cpu-speed", "arch"})
+    reserved = r"(?i)^\s*(queue\b|(executable|environment|env|batch_name|initial_?dir|max_materialize|max_idle)\s*=)"
     option_names = ("cpu_speed_attribute",)
 
     def resource_directives(self, resources: Resources) -> Iterator[tuple[str, str]]:
@@ -73,7 +75,7 @@ class Condor(Dialect):
             if value and key not in r.omit:
                 raise self.inexpressible(f"a {key}")
         for key, name, setting in (
-            ("time", "allowed_execute_duration", r.time_s),
+            ("time", "allowed_job_duration", r.time_s),
             ("mem", "request_memory", r.node_memory_mib and f"{r.node_memory_mib}M"),
             ("disk", "request_disk", r.disk_mib and f"{r.disk_mib}M"),
             ("cpus", "request_cpus", (r.cpus or r.cpus_per_node > 1) and r.cpus_per_node),
@@ -109,8 +111,8 @@ class Condor(Dialect):
 
     def directives(self, resources: Resources, request: Request | None = None) -> list[str]:
         for line in resources.directives:
-            if re.match(_OURS, line) or "=" not in line or line.rstrip().endswith("\\"):
-                raise UsageError(f"{line!r} cannot be a directive: write `key = value`, and leave the command to Orch.")
+            if "=" not in line or line.rstrip().endswith("\\"):
+                raise UsageError(f"{line!r} cannot be a directive for HTCondor: write `key = value`.")
         # Ours add to the user's own requirements, so they follow them.
         return sorted(super().directives(resources, request), key=lambda line: line.startswith(_REQUIRE))
 
@@ -125,7 +127,7 @@ class Condor(Dialect):
         return unaccepted(reply, full=_FULL, unsure=unsure, too_large=("max_jobs_per_submission",))
 
     def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
-        words = {}
+        words: dict[str, Word] = {}
         for clusters in chunks(_clusters(list(tokens)), 5000):
             words |= _words((yield from _ads(["condor_q", "-allusers"], _among(clusters))), tokens, queued=True)
         gone = {native_id: token for native_id, token in tokens.items() if native_id not in words}
@@ -183,7 +185,7 @@ def _word(ad: _Ad, queued: bool) -> Word:
         return Word(
             Phase.ENDED, exit_code=128 + ad.exit_signal if ad.exit_by_signal and ad.exit_signal else ad.exit_code
         )
-    if ad.job_status == 3 and queued and ad.num_job_starts:
+    if ad.job_status == 3 and queued and (ad.num_job_starts or ad.job_current_start_executing_date):
         return Word(Phase.RUNNING, "being removed")
     if ad.job_status == 3 or not queued:
         if "NumJobStarts > 0" in ad.remove_reason:
@@ -198,7 +200,9 @@ def _word(ad: _Ad, queued: bool) -> Word:
         return Word(Phase.PENDING, f"held: {ad.hold_reason} {NEEDS_A_PERSON}")
     if ad.job_status == 1:
         return (
-            Word(Phase.STUCK, "evicted from its machine", Cause.PREEMPTED) if ad.num_job_starts else Word(Phase.PENDING)
+            Word(Phase.STUCK, "evicted from its machine", Cause.PREEMPTED)
+            if ad.num_job_starts
+            else Word(Phase.PENDING, ad.last_rej_match_reason.strip())
         )
     return Word(Phase.RUNNING, "suspended" if ad.job_status == 7 else "")
 

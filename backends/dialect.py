@@ -60,6 +60,7 @@ class Dialect(ABC):
     first_index: ClassVar[int] = 0
     throttles: ClassVar[bool] = False  # whether an array can be told how many elements may run at once
     expresses: ClassVar[frozenset[str]] = frozenset()  # those of disk, cpu-speed and arch that have a directive
+    reserved: ClassVar[str | None] = None  # matches raw directives that would rename a job or reshape its array
     option_names: ClassVar[tuple[str, ...]] = ()  # what the profile's `options` may hold
 
     def __init__(self, profile: Profile) -> None:
@@ -110,6 +111,9 @@ class Dialect(ABC):
 
     def directives(self, resources: Resources, request: Request | None = None) -> list[str]:
         """All of them, without the prefix. Raw ones come last, so that they win."""
+        for line in resources.directives:
+            if self.reserved and re.search(self.reserved, line):
+                raise UsageError(f"the directive {line!r} sets what Orch needs to follow the job. Leave it out.")
         lines = [
             *(self.job_directives(request) if request else ()),
             *(text for key, text in self.resource_directives(resources) if key not in resources.omit),
@@ -143,18 +147,21 @@ def unaccepted(reply: Reply, *, full: Sequence[str], unsure: Sequence[str], too_
     text = (reply.stderr + reply.stdout).lower()
     if reply.exit_code == NOT_FOUND:
         return Refused(reply.words)
+    if not reply.exit_code or not text.strip():
+        return Unknown(reply.words)
     if any(phrase in text for phrase in too_large):
         return Deferred(reply.words, too_large=True)
     if any(phrase in text for phrase in full):
         return Deferred(reply.words)
-    if not reply.exit_code or not text.strip() or any(phrase in text for phrase in unsure):
+    if any(phrase in text for phrase in unsure):
         return Unknown(reply.words)
     return Refused(reply.words)
 
 
 def answered(reply: Reply) -> str:
     """The output of a command that must succeed."""
-    if reply.exit_code != 0:
+    # A site's wrapper may hide the exit code.
+    if reply.exit_code != 0 or (not reply.stdout and re.search("(?i)error:|cannot connect", reply.stderr)):
         raise UnreachableError(reply.words)
     return reply.stdout
 

@@ -48,6 +48,7 @@ class Lsf(Dialect):
     own_index = "${LSB_JOBINDEX-}"
     first_index = 1
     throttles = True
+    reserved = r"(?:^|\s)-(J|K\b|I)"
     option_names = ("memory_unit",)
 
     def resource_directives(self, resources: Resources) -> Iterator[tuple[str, str]]:

@@ -16,6 +16,7 @@ from orchestrator.backends.dialect import (
     chunks,
     complete,
     plain,
+    spans,
     tame,
     unaccepted,
 )
@@ -44,6 +45,7 @@ class Pbs(Dialect):
     own_id = "${PBS_JOBID-}"
     own_index = "${PBS_ARRAY_INDEX-}"
     throttles = True
+    reserved = r"(?:^|\s)-[NJtI]"
     option_names: ClassVar[tuple[str, ...]] = ("gpu_resource", "gpu_type_resource", "chunk", "live_log")
 
     qsub: ClassVar[tuple[str, ...]] = ("qsub", "-f")  # without -f it leaves a process behind
@@ -118,14 +120,14 @@ class Pbs(Dialect):
         # qsub sends its directory in a list of variables that cannot hold every character.
         cwd = request.directory if tame(request.directory, self.punctuation) else "/"
         reply = yield Call([*self.qsub, request.script], env={"PBS_DPREFIX": None, "PWD": cwd}, cwd=cwd)
-        found = re.findall(rf"(?m)^({_ID}(?:\.[A-Za-z0-9][\w.:@-]*)?)\s*$", reply.stdout)
+        found = re.findall(rf"(?m)^({_ID}(?:\.(?!\d+$)[\w.:@-]+)?)\s*$", reply.stdout)
         if found and reply.exit_code == 0:
             return Accepted(found[-1])
         return unaccepted(reply, full=_FULL, unsure=_UNSURE, too_large=_TOO_LARGE)
 
     def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
         """Full records are large, so of an array's elements only those that have ended are read in full."""
-        parents = {native_id: re.sub(r"\[\d+\]", "[]", native_id) for native_id in tokens}
+        parents = {native_id: parent_of(native_id) for native_id in tokens}
         records = yield from self.records(sorted(set(parents.values())))
         ours = {i: parent for i, parent in parents.items() if records.get(key(parent), {}).get("Job_Name") == tokens[i]}
         of_parent = {parent: self.word(records[key(parent)]) for parent in set(ours.values())}
@@ -177,23 +179,27 @@ class Pbs(Dialect):
         if state not in "FXCM":
             return Word(Phase.RUNNING, "suspended" if state in "SU" else "")
         status = record.get("Exit_status") or record.get("exit_status")
-        # An element that was deleted before it started shows status 0, and no sign of having run.
-        if status is None or (comment.startswith("Subjob") and "stime" not in record):
-            return Word(Phase.ENDED, comment or "deleted before it started", cancelled=True)
+        deleted = record.get("substate") == "91" or (state == "C" and status is None)
+        # An element that never ran has no comment of its own, and shows a status of 0 all the same.
+        if status is None or comment.startswith("Subjob"):
+            return Word(Phase.ENDED, comment or "ended before it started", cancelled=deleted)
         code = int(status)
         if code < 0:
             return Word(
                 Phase.ENDED, f"{comment} (exit status {code})".strip(), self.causes.get(code, Cause.NODE_FAILURE)
             )
-        deleted = record.get("substate") == "91"
         return Word(Phase.ENDED, comment, exit_code=128 + code % 128 if code > 256 else code, cancelled=deleted)
 
     def find(self, token: str) -> Talk[str | None]:
         return first_id((yield from self.ask("qselect", ["-N", token])).splitlines())
 
     def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
-        for some in chunks(native_ids):
-            complete((yield Call(["qdel", *some])), f"{_GONE}|invalid for state of job")
+        for arguments in self.deletions(native_ids):
+            complete((yield Call(["qdel", *arguments])), f"{_GONE}|invalid for state of job")
+
+    def deletions(self, native_ids: Sequence[str]) -> Iterator[Sequence[str]]:
+        singles, arrays = by_array(native_ids)
+        return chunks([*singles, *(array.replace("[]", f"[{span}]") for array in arrays for span in arrays[array])])
 
     def element(self, native_id: str, index: int) -> str:
         return native_id.replace("[]", f"[{index}]", 1)
@@ -217,6 +223,26 @@ def key(native_id: str) -> str:
     return native_id.partition(".")[0]
 
 
+def parent_of(native_id: str) -> str:
+    return re.sub(r"\[\d+\]", "[]", native_id)
+
+
+def by_array(native_ids: Sequence[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """The ids that are no elements, and each array with its ranges of elements."""
+    singles: list[str] = []
+    elements: dict[str, list[str]] = {}
+    for native_id in native_ids:
+        array = parent_of(native_id)
+        if array == native_id:
+            singles.append(native_id)
+        else:
+            elements.setdefault(array, []).append(key(native_id))
+    return singles, {
+        array: [f"{first}-{last}" if first < last else str(first) for _, first, last in spans(some)]
+        for array, some in elements.items()
+    }
+
+
 def rows(table: str) -> Iterator[tuple[str, list[str]]]:
     """The jobs in any of qstat's tables. In each, the state is the last column but one."""
     for found in re.finditer(rf"(?m)^({_ID})[.* ].*$", table):
@@ -226,7 +252,7 @@ def rows(table: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def first_id(lines: Iterable[str]) -> str | None:
-    return next((re.sub(r"\[\d+\]", "[]", line) for line in lines if re.fullmatch(rf"{_ID}(\.\S+)?", line)), None)
+    return next((parent_of(line) for line in lines if re.fullmatch(rf"{_ID}(\.\S+)?", line)), None)
 
 
 def listing_of(reply: Reply) -> str:

@@ -28,6 +28,7 @@ from orchestrator.core.units import ceil_div, clock_time
 
 _FULL = ("jobs are allowed per", "is allowed per", "job limit")
 _UNSURE = ("commlib", "unable to contact", "unable to send", "failed receiving", "timeout", "can't unpack", "gdi ")
+_DELETED = "does not exist|comprises no tasks|has deleted|has registered|already in deletion"
 _RAN = {0, 12, 13, 14, 15, 16, 17, 30, 100}  # of qacct's `failed` codes; see sge_status(5)
 _CAUSES = {24: Cause.PREEMPTED, 25: Cause.PREEMPTED, 26: Cause.REJECTED, 27: Cause.REJECTED, 28: Cause.REJECTED}
 _REASONS_ASKED = 20  # waiting jobs whose reason one query fetches
@@ -41,6 +42,7 @@ class GridEngine(Dialect):
     own_index = "${SGE_TASK_ID-}"
     first_index = 1
     throttles = True
+    reserved = r"(?:^|\s)-[Nt]\s"
     option_names = ("pe", "mpi_pe", "memory_resource", "memory_per", "gpu_resource", "gpu_type_resource")
 
     def resource_directives(self, resources: Resources) -> Iterator[tuple[str, str]]:
@@ -107,10 +109,11 @@ class GridEngine(Dialect):
         return unaccepted(reply, full=_FULL, unsure=_UNSURE, too_large=("submit a job with more than",))
 
     def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
-        states = {native_id: state for native_id, name, state in (yield from _queue()) if tokens.get(native_id) == name}
+        rows = yield from _queue()
+        states = {native_id: state for native_id, name, state in rows if tokens.get(native_id) == name}
         job = {native_id: native_id.partition(".")[0] for native_id in tokens}
         # A user's .sge_qstat can hide jobs from the list, but not from -j.
-        unlisted = set(job.values()) - {job[native_id] for native_id in states}
+        unlisted = set(job.values()) - {native_id.partition(".")[0] for native_id, _, _ in rows}
         broken = {job[native_id] for native_id, state in states.items() if "E" in state}
         waiting = sorted({job[native_id] for native_id, state in states.items() if state == "qw"}, key=int)
         details: dict[str, str] = {}
@@ -133,7 +136,7 @@ class GridEngine(Dialect):
 
     def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
         for some in chunks([f"{n}.{first}-{last}" if first else n for n, first, last in spans(native_ids)]):
-            complete((yield Call(["qdel", *some])), "does not exist|has deleted|has registered|already in deletion")
+            complete((yield Call(["qdel", *some])), _DELETED)
 
     def element(self, native_id: str, index: int) -> str:
         return f"{native_id}.{index}"
@@ -169,7 +172,7 @@ def _accounting(tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
     """qacct reads the site's whole file each time, so it is asked once. It lags, and many sites have none."""
     if not tokens:
         return {}
-    pattern = os.path.commonprefix(list(tokens.values()))
+    pattern = os.path.commonprefix(list(tokens.values()))  # noqa: RUF071 - of names, not of paths
     reply = yield as_user(f"qacct -o \"$user\" -E -d 2 -j '{plain(pattern, 'name') if pattern else ''}*'")
     words = {}
     for text in re.split(r"(?m)^=====+$", reply.stdout if reply.exit_code == 0 else ""):

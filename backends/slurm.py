@@ -3,7 +3,19 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from orchestrator.backends.dialect import Call, Dialect, Request, Talk, UnreachableError, answered, chunks, unaccepted
+from orchestrator.backends.dialect import (
+    NEEDS_A_PERSON,
+    Call,
+    Dialect,
+    Request,
+    Talk,
+    UnreachableError,
+    answered,
+    chunks,
+    complete,
+    expand,
+    unaccepted,
+)
 from orchestrator.core.errors import UsageError
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Accepted, Cause, Outcome, Phase, Word
@@ -21,9 +33,7 @@ _ENDINGS = {
     "PREEMPTED": Cause.PREEMPTED,
 }
 _PENDING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
-_NEEDS_A_PERSON = (
-    r"(?i)held|PerJob|PartitionTimeLimit|PartitionNodeLimit|PartitionConfig|BadConstraints|Invalid|NeverSat"
-)
+_STALLED = r"(?i)held|PerJob|PartitionTimeLimit|PartitionNodeLimit|PartitionConfig|BadConstraints|Invalid|NeverSat"
 _NOTICES = {
     r"[Ee]xceeded (?:job|step) memory limit|exceeded memory limit|oom[-_]kill": Cause.OUT_OF_MEMORY,
     r"DUE TO TIME LIMIT": Cause.TIMEOUT,
@@ -51,24 +61,40 @@ _OVERRIDES = {
     "--mem": _MEMORY_VARIABLES,
     "--mem-per-cpu": _MEMORY_VARIABLES,
     "--gres": ("GRES", "GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK"),
-    "--partition": ("PARTITION",),
+    "-t": ("TIMELIMIT",),
+    "-p": ("PARTITION",),
+    "-A": ("ACCOUNT",),
+    "-q": ("QOS",),
+    "-C": ("CONSTRAINT",),
+    "-G": ("GPUS",),
     "--output": ("OUTPUT", "ERROR", "INPUT", "ARRAY_INX", "WAIT", "EXPORT"),
     "--no-requeue": ("REQUEUE",),
 }
+# Of a job from which we submit. sbatch would hand them on, and srun in the new job would obey them.
+_INHERITED = (
+    *_MEMORY_VARIABLES,
+    "CPU_BIND",
+    "CPU_BIND_LIST",
+    "CPU_BIND_TYPE",
+    "CPUS_PER_TASK",
+    "NTASKS",
+    "NPROCS",
+    "NTASKS_PER_NODE",
+    "TRES_PER_TASK",
+    "ARRAY_JOB_ID",
+    "ARRAY_TASK_ID",
+)
 # These filter or reshape what the clients print, and a hidden job would pass for an ended one.
-_PLAIN_OUTPUT = dict.fromkeys(
-    [
-        *(
-            f"SQUEUE_{name}"
-            for name in ("ACCOUNT", "ARRAY", "LICENSES", "NAMES", "PARTITION", "QOS", "STATES", "USERS")
-        ),
-        *("SQUEUE_FORMAT", "SQUEUE_FORMAT2", "SQUEUE_PRIORITY", "SQUEUE_SORT", "SACCT_FORMAT"),
-        *(
-            f"SCANCEL_{name}"
-            for name in ("ACCOUNT", "BATCH", "INTERACTIVE", "NAME", "PARTITION", "QOS", "STATE", "USER")
-        ),
-    ]
-) | {"SLURM_BITSTR_LEN": "0"}
+_FILTERS = {
+    "SQUEUE": "ACCOUNT ARRAY FORMAT FORMAT2 LICENSES NAMES PARTITION PRIORITY QOS SORT STATES USERS",
+    "SCANCEL": "ACCOUNT BATCH HURRY INTERACTIVE NAME PARTITION QOS STATE USER WCKEY",
+    "SACCT": "FORMAT",
+    "SLURM": "CLUSTERS",
+}
+_PLAIN_OUTPUT: dict[str, str | None] = {
+    **{f"{client}_{name}": None for client, names in _FILTERS.items() for name in names.split()},
+    "SLURM_BITSTR_LEN": "0",
+}
 
 
 class Slurm(Dialect):
@@ -79,6 +105,7 @@ class Slurm(Dialect):
     own_index = "${SLURM_ARRAY_TASK_ID-}"
     throttles = True
     expresses = frozenset({"disk"})
+    reserved = r"(?:^|\s)(--job-name|--array|--wait(?!-)|--wrap|-[JaW])"
 
     _has_accounting = True
 
@@ -113,10 +140,12 @@ class Slurm(Dialect):
     def submit(self, request: Request) -> Talk[Outcome]:
         options = (re.split(r"[= ]", line)[0] for line in self.directives(request.resources, request))
         overriding = (name for o in options for name in _OVERRIDES.get(o, (o.lstrip("-").replace("-", "_").upper(),)))
-        env = dict.fromkeys(f"SBATCH_{name}" for name in overriding)
+        env = dict.fromkeys(f"SBATCH_{name}" for name in overriding) | dict.fromkeys(
+            f"SLURM_{name}" for name in _INHERITED
+        )
         # Unlike --export=NONE, this starts no login shell on the node, and leaves srun in the job as it is.
         bare = ["--export-file=/dev/stdin"] if request.bare_environment else []
-        argv = ["sbatch", "--parsable", *bare, request.script]
+        argv = ["sbatch", "--parsable", "--ignore-pbs", *bare, request.script]
         reply = yield Call(argv, "PATH=/usr/bin:/bin\0" if bare else "", env, request.directory)
         found = re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*$", reply.stdout)
         if found and reply.exit_code == 0:
@@ -127,7 +156,7 @@ class Slurm(Dialect):
     def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
         words = {}
         for cluster, native_ids in _by_cluster(list(tokens)).items():
-            for native_id, name, word in _rows(answered((yield _squeue(cluster))), cluster):
+            for native_id, name, word in _rows((yield from _squeue(cluster)), cluster):
                 if tokens.get(native_id) == name or (native_id in tokens and word.phase is not Phase.ENDED):
                     words[native_id] = word
             purged = sorted({re.split("[_;]", native_id)[0] for native_id in native_ids if native_id not in words})
@@ -152,7 +181,7 @@ class Slurm(Dialect):
     def find(self, token: str) -> Talk[str | None]:
         asked = (re.fullmatch(r"(?:-M\s*|--clusters?[= ])(\S+)", line) for line in self.profile.directives)
         cluster = next((found[1] for found in asked if found), "")
-        for native_id, name, _ in _rows(answered((yield _squeue(cluster, f"--name={token}"))), cluster):
+        for native_id, name, _ in _rows((yield from _squeue(cluster, f"--name={token}")), cluster):
             if name == token:
                 return re.sub(r"_\d+", "", native_id, count=1)
         return None
@@ -161,11 +190,7 @@ class Slurm(Dialect):
         for cluster, group in _by_cluster(native_ids).items():
             for some in chunks(_folded([native_id.partition(";")[0] for native_id in group])):
                 reply = yield Call(["scancel", *_cluster_option(cluster), *some], env=_PLAIN_OUTPUT)
-                complaints = reply.stderr.splitlines() or [""]
-                if reply.exit_code != 0 and not all(
-                    re.search("Invalid job id|already (complet|finish)", c) for c in complaints
-                ):
-                    raise UnreachableError(reply.words)
+                complete(reply, "Invalid job id|already (complet|finish)")
 
     def element(self, native_id: str, index: int) -> str:
         number, separator, cluster = native_id.partition(";")
@@ -208,9 +233,13 @@ def _cluster_option(cluster: str) -> list[str]:
     return [f"--clusters={cluster}"] if cluster else []
 
 
-def _squeue(cluster: str, *options: str) -> Call:
+def _squeue(cluster: str, *options: str) -> Talk[str]:
     argv = ["squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i|%T|%r|%j"]
-    return Call([*argv, *_cluster_option(cluster), *options], env=_PLAIN_OUTPUT)
+    reply = yield Call([*argv, *_cluster_option(cluster), *options], env=_PLAIN_OUTPUT)
+    # A site's wrapper may print a table of its own.
+    if re.search(r"(?m)^ *JOBID |^\d+(_[^|\s]+)?\|[^|\n]*(\|[^|\n]*)?$", reply.stdout):
+        raise UnreachableError(f"squeue gave no whole list: {reply.words}")
+    return answered(reply)
 
 
 def _folded(native_ids: Sequence[str]) -> list[str]:
@@ -232,24 +261,22 @@ def _rows(listing: str, cluster: str) -> Iterator[tuple[str, str, Word]]:
         word = known.get((state, detail)) or known.setdefault((state, detail), _word(state, detail))
         if not indices:
             yield number + suffix, name, word
-        for first, last, step in (
-            re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", indices.partition("%")[0]) if indices else ()
-        ):
-            for index in range(int(first), int(last or first) + 1, int(step or 1)):
-                yield f"{number}_{index}{suffix}", name, word
+        for index in expand(indices.partition("%")[0]) if indices else ():
+            yield f"{number}_{index}{suffix}", name, word
 
 
 def _word(state: str, detail: str) -> Word:
     state = state.partition(" ")[0].rstrip("+")
     detail = "" if detail == "None" else detail
     if state in _PENDING:
-        stalled = re.search(_NEEDS_A_PERSON, detail)
-        return Word(Phase.PENDING, f"{detail} (it will not start until a person acts)" if stalled else detail)
+        stalled = re.search(_STALLED, detail)
+        return Word(Phase.PENDING, f"{detail} {NEEDS_A_PERSON}" if stalled else detail)
     if state not in _ENDINGS:
         return Word(Phase.RUNNING, state if state in ("SUSPENDED", "STOPPED") else "")
     code = None
     if status := re.fullmatch(r"(\d+):(\d+)", detail):
         signal = int(status[2])
         code, detail = 128 + signal if 0 < signal <= 64 else int(status[1]), ""
+        code = code if code or state == "COMPLETED" else None  # a job that was killed may show 0:0
     cause = Cause.OUT_OF_MEMORY if detail == "OutOfMemory" else _ENDINGS[state]
     return Word(Phase.ENDED, f"{state} ({detail})" if detail else state, cause, code, state == "CANCELLED")

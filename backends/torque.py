@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
-from orchestrator.backends.dialect import Call, Request, Talk, answered, as_user, plain
-from orchestrator.backends.pbs import Pbs, first_id, key, listing_of, rows
+from orchestrator.backends.dialect import Call, Request, Talk, answered, as_user, chunks, plain
+from orchestrator.backends.pbs import Pbs, by_array, first_id, key, listing_of, parent_of, rows
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Cause, Word
 
@@ -14,7 +14,7 @@ _PLAIN_OUTPUT = dict.fromkeys(("PBS_QSTAT_EXECONLY", "PBS_QSTAT_NO_COMPLETE"))
 
 
 class Torque(Pbs):
-    program = "momctl"
+    program = "qchkpt"
     own_index = "${PBS_ARRAYID-}"
     option_names = ("node_properties",)
 
@@ -70,7 +70,7 @@ class Torque(Pbs):
                 words[native_id] = self.word({"job_state": row[-2].replace("H", "Q")})
         others = [native_id for native_id in tokens if native_id not in words]
         # Elements appear some time after their array, and vanish before it.
-        arrays = {i: re.sub(r"\[\d+\]", "[]", i) for i in others if "[" in i and key(i) not in table}
+        arrays = {i: parent_of(i) for i in others if "[" in i and key(i) not in table}
         records = yield from self.records([*(i for i in others if i not in arrays), *sorted(set(arrays.values()))])
         newest: dict[str, int] = {}
         for number, index in re.findall(r"(\d+)\[(\d+)\]", " ".join(table)):
@@ -94,6 +94,11 @@ class Torque(Pbs):
             if found := first_id(answered((yield Call(["qselect", "-N", name]))).splitlines()):
                 return found
         return None
+
+    def deletions(self, native_ids: Sequence[str]) -> Iterator[Sequence[str]]:
+        singles, arrays = by_array(native_ids)
+        yield from chunks(singles)
+        yield from (["-t", ",".join(some), array] for array, ranges in arrays.items() for some in chunks(ranges, 50))
 
     def element_log(self, log: str, index: int) -> str:
         return f"{log}-{index}"

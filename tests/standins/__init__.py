@@ -10,7 +10,7 @@ import sys
 
 PROGRAMS = {
     "pbs": ("qsub", "qstat", "qselect", "qdel", "pbs_rstat"),
-    "torque": ("qsub", "qstat", "qselect", "qdel", "momctl"),
+    "torque": ("qsub", "qstat", "qselect", "qdel", "qchkpt"),
     "lsf": ("bsub", "bjobs", "bkill"),
 }
 

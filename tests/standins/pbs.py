@@ -190,6 +190,9 @@ class Commands(Cluster):
                 print(self.id(job, None))
         return 0
 
+    def pbs_rstat(self, arguments):
+        return 0
+
     def keeps_history(self, options):
         return "-x" in options
 

@@ -50,6 +50,14 @@ class Commands(pbs.Commands):
                         )
         return code
 
+    def qdel(self, arguments):
+        if arguments[0] == "-t":
+            arguments = [arguments[2].replace("[]", f"[{span}]") for span in arguments[1].split(",")]
+        return super().qdel(arguments)
+
+    def qchkpt(self, arguments):
+        return self.complain(2, "usage: qchkpt job_identifier...")
+
     def keeps_history(self, options):
         return not self.has("no-history")
 
