@@ -6,6 +6,7 @@ forgotten). Every call is a line in the file `calls` there.
 """
 
 import os
+import shlex
 import sys
 
 PROGRAMS = {
@@ -24,12 +25,10 @@ def install(kind, directory):
         (directory / name).mkdir(parents=True, exist_ok=True)
     for program in PROGRAMS[kind]:
         path = directory / "bin" / program
-        path.write_text(
-            f"#!{sys.executable} -IS\n"
-            "import sys\n"
-            f"sys.path.append({str(Path(__file__).parent.parent)!r})\n"
-            f"from standins.{kind} import Commands\n"
-            f"Commands({str(directory)!r}).main({program!r}, sys.argv[1:])\n"
+        code = (
+            f"import sys; sys.path.append({str(Path(__file__).parent.parent)!r}); "
+            f"from standins.{kind} import Commands; Commands({str(directory)!r}).main({program!r}, sys.argv[1:])"
         )
+        path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-IS", "-c", code])} "$@"\n')
         path.chmod(0o755)
     return {"PATH": f"{directory / 'bin'}{os.pathsep}{os.environ['PATH']}"}
