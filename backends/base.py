@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
+import anyio
 from msgspec import Struct
 
 from orchestrator.backends.dialect import Request
+from orchestrator.core.job import Member, Recipe
 from orchestrator.core.profile import Profile
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Outcome, Word
@@ -21,7 +23,9 @@ class Traits(Struct, frozen=True, kw_only=True):
     first_index: int = 0
     throttles: bool = False
     expresses: frozenset[str] = frozenset()
-    scheduled: bool = False  # a scheduler polices memory, clears up processes, and must be asked sparingly
+    scheduled: bool = False  # a scheduler polices memory and clears up processes
+    nearby: bool = False  # jobs run on this very machine: queries are free and files are never late
+    presets: dict[str, str] = {}  # variables of the job file that it would otherwise have to find out
 
 
 class Capacity(Struct, frozen=True):
@@ -31,12 +35,13 @@ class Capacity(Struct, frozen=True):
     memory_mib: int | None = None
 
 
-class Staging(Struct, frozen=True, kw_only=True):
+class Staging(Struct, frozen=True):
     """What must cross to and from a place that does not share our file system. All paths are ours."""
 
-    files: Sequence[str]  # the job file and what it reads
-    directories: Sequence[str]  # that must exist there
-    workspaces: Sequence[str]  # of the tasks
+    directory: str  # of the launch
+    files: Sequence[str]  # the job file, then what it reads
+    members: Sequence[Member]
+    recipe: Recipe
 
 
 class Backend(ABC):
@@ -74,9 +79,9 @@ class Backend(ABC):
         """Raises UsageError for what this back end can never give."""
         return
 
-    def element(self, native_id: str, slot: int) -> str:
-        """The id of an array's element. Slots count from 0."""
-        return f"{native_id}[{slot}]"
+    def element(self, native_id: str, index: int) -> str:
+        """The id of an array's element."""
+        return f"{native_id}[{index}]"
 
     def explain(self, log: str) -> Word | None:
         return None
@@ -94,9 +99,15 @@ class Backend(ABC):
         markers.void(claims)
 
     async def stop(self, claims: Sequence[str], host: str | None) -> None:
-        """Asks the lanes that hold these claims to end their tasks."""
+        """Asks the job files that hold these claims to end their tasks."""
         markers.request_stop(claims)
 
-    async def serve(self, ended: Callable[[str], None]) -> None:
-        """Runs beside the daemon. It may call `ended` with the native id of a job that it sees end."""
+    async def discard(self, directory: str) -> None:
+        """Removes the files of a launch that is over. A late copy of its job file then finds nothing to claim."""
+        import shutil
+
+        await anyio.to_thread.run_sync(shutil.rmtree, directory, True)
+
+    async def serve(self, check_doorbell: Callable[[], None]) -> None:
+        """Runs beside the daemon. It may call `check_doorbell` when it knows of news."""
         return

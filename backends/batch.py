@@ -47,8 +47,8 @@ class BatchBackend(Backend):
     def check(self, resources: Resources) -> None:
         self.dialect.directives(resources)
 
-    def element(self, native_id: str, slot: int) -> str:
-        return self.dialect.element(native_id, slot + self.dialect.first_index)
+    def element(self, native_id: str, index: int) -> str:
+        return self.dialect.element(native_id, index)
 
     def explain(self, log: str) -> Word | None:
         return self.dialect.explain(log)

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# shellcheck disable=SC2154 # The job file sets the o_ variables above this text.
+# shellcheck disable=SC2154,SC2034 # The o_ variables are shared with the rest of the job file.
 # Runs one attempt of one task: claim, start, watch, record. Markers are written with builtins alone, and utilities
 # are called through `command -p`, because PATH is the job's.
 
@@ -56,7 +56,7 @@ o_command() {
   cd -- "$o_cwd" || exit 1
   [ -z "$o_file_blocks" ] || ulimit -f "$o_file_blocks" || exit 1
   if [ -n "$o_setup" ]; then
-    export ORCH_SETUP="$o_setup"
+    export ORCH_SETUP="$o_setup" ORCH_CWD="$o_cwd"
     # shellcheck disable=SC2016
     set -- -c 'eval "$ORCH_SETUP"' orch-setup "$@"
     if command -v bash >/dev/null; then set -- bash -l "$@"; else set -- /bin/sh "$@"; fi
@@ -76,6 +76,8 @@ o_wait() {
   done
 }
 
+o_made_output() { case $o_creates in /*) [ -e "$o_creates" ] ;; *) [ -e "$o_cwd/$o_creates" ] ;; esac }
+
 o_finish() {
   # What a failed attempt leaves running would meet its retry.
   [ "$o_code$o_why" = 0exit ] || o_signal_all KILL
@@ -83,7 +85,7 @@ o_finish() {
   o_check_kernel_kills
   if [ "$o_code" -eq 0 ]; then
     case $o_why in
-      exit) [ -z "$o_creates" ] || [ -e "$o_creates" ] || o_code=1 o_why=missing_output ;;
+      exit) [ -z "$o_creates" ] || o_made_output || o_code=1 o_why=missing_output ;;
       out_of_memory) o_code=137 ;;
       *) o_code=143 ;;
     esac

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2154 # The job file sets the o_ variables above this text.
+# shellcheck disable=SC2016 # The quoted programs are for awk.
 # Checks on the node the constraints that the scheduler has no directive for.
 
 o_architecture_family() {

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2154,SC2034 # The o_ variables are shared with the rest of the job file.
+# shellcheck disable=SC2016 # The quoted programs are for awk.
 # Watches a running command: signals, the time limit, memory. Times are in hundredths of a second.
 
 o_clock() {

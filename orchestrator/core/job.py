@@ -1,5 +1,6 @@
 """What was asked for (`Job`, `Recipe`) and how far it has come (`Task`). A plain job is a sweep of one task."""
 
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -41,6 +42,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True, kw_only=True):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     portal: bool = False
+    runs_lanes: bool = False
 
     def resources_for(self, task: "Task") -> Resources:
         resources = self.resources
@@ -172,3 +174,18 @@ class Task(Attempt, frozen=True, omit_defaults=True, kw_only=True, gc=False):
 
 
 FRESH = Task()
+
+
+class Member(Struct, frozen=True):
+    """Neighbouring tasks of one job in a launch."""
+
+    job: Job
+    first: int
+    stop: int
+    task: Task
+    row: Callable[[int], Sequence[str]]
+
+
+def run_mark(token: str) -> str:
+    """The variable that every process of a launch inherits, by which strays are found."""
+    return f"ORCH_RUN_{token.rpartition('-')[2]}"

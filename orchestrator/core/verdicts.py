@@ -122,8 +122,8 @@ def _next_attempt(task: Task, position: int | None, reason: str) -> Task:
 
 def _fail_or_retry(task: Task, recipe: Recipe, cause: Cause, reason: str, ended_at: float, now: float) -> Task:
     task = failed(task, cause, reason, ended_at)
-    # A portal takes the first end markers for the job's end.
-    if recipe.portal or cause is Cause.REJECTED:
+    # A portal takes the first end markers for the job's end. An allocation is replaced, not retried.
+    if recipe.portal or recipe.runs_lanes or cause is Cause.REJECTED:
         return task
     used = task.retries_used
     wanted = not recipe.retry_on or cause in recipe.retry_on or f"exit:{task.exit_code}" in recipe.retry_on

@@ -58,10 +58,10 @@ class Home:
                 files.replace(f"{self.path}/format", f"{FORMAT} {os.urandom(4).hex()}\n".encode(), durable=True)
 
     @contextmanager
-    def locked(self, name: str) -> Iterator[int]:
+    def locked(self, name: str, patience_s: float = 30) -> Iterator[int]:
         descriptor = os.open(f"{self.path}/{name}", os.O_RDWR | os.O_CREAT, files.PRIVATE_FILE)
         try:
-            files.lock(descriptor, f"{self.path}/{name}")
+            files.lock(descriptor, f"{self.path}/{name}", patience_s)
             yield descriptor
         finally:
             os.close(descriptor)

@@ -33,6 +33,7 @@ LINGERING = 8
 WAITING_CODES = bytes([UNTOUCHED, CODE[State.WAITING]])
 FLYING_CODES = bytes(CODE[state] for state in (State.SUBMITTING, State.QUEUED, State.RUNNING))
 LINGERING_CODES = bytes(CODE[state] + LINGERING for state in FINAL)
+LONGEST_RUN = 100_000
 _RECIPE, _ENVIRONMENT = b'{"recipe":', b'{"environment":'
 
 
@@ -60,6 +61,15 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     note: str | None = None  # why tasks that have no reason of their own wait
     allocation: Allocation | None = None
     settled: bool = False  # all events up to here are out
+
+
+class Edit(Struct, frozen=True, gc=False):
+    """A wish to change the record of the tasks from `first` up to `stop`."""
+
+    first: int
+    stop: int
+    old: Task
+    new: Task
 
 
 class Change(Struct, frozen=True, gc=False):
@@ -172,26 +182,35 @@ class Ledger:
                 task = self._load_task(descriptor, position)
         return task
 
+    def spans(self, codes: bytes, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
+        """Ranges of positions with one code each, among those that have one of `codes`."""
+        stop = len(self.codes) if stop is None else stop
+        ahead = dict.fromkeys(codes, -1)  # `find` is many times quicker than a pattern's search
+        while True:
+            for code, position in list(ahead.items()):
+                if position < start:
+                    ahead[code] = self.codes.find(code, start, stop)
+                    if ahead[code] < 0:
+                        del ahead[code]
+            if not ahead:
+                return
+            first = min(ahead.values())
+            found = _runs_of(codes).match(self.codes, first, min(stop, first + LONGEST_RUN))
+            start = found.end() if found else first + 1
+            if found:
+                yield first, start
+
     def runs(self, codes: bytes, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int, Task]]:
-        """Ranges of positions with one record each, among the tasks that have one of `codes`."""
-        descriptor = None
-        try:
-            stop = len(self.codes) if stop is None else stop
-            while found := _runs_of(codes).search(self.codes, start, stop):
-                first, start = found.span()
-                if not self.where[first]:
-                    yield first, start, FRESH
-                    continue
-                for _, same in groupby(memoryview(self.where)[first:start]):
-                    last = first + len(list(same))
-                    if (task := self._tasks[first]) is None:
-                        descriptor = descriptor or self._open(self.job.id, os.O_RDONLY)
-                        task = self._load_task(descriptor, first)
-                    yield first, last, task
-                    first = last
-        finally:
-            if descriptor:
-                os.close(descriptor)
+        """Like `spans`, but with one record each."""
+        for first, end in self.spans(codes, start, stop):
+            where = self.where[first:end]
+            if where == where[:1] * len(where):
+                yield first, end, self.task(first)
+                continue
+            for _, same in groupby(where):
+                last = first + len(list(same))
+                yield first, last, self.task(first)
+                first = last
 
     def environment(self, recipe: int) -> Environment:
         with self._opened() as descriptor, self._reading(self.job.id):
@@ -364,6 +383,18 @@ class Ledger:
 
 
 _STATES = (State.WAITING, *State)
+
+
+def entries_for(edits: Iterable[Edit], now: float) -> list[Entry]:
+    """Joins neighbours that change alike."""
+    joined: list[Edit] = []
+    for edit in edits:
+        last = joined[-1] if joined else None
+        if last and last.stop == edit.first and last.new == edit.new and last.old == edit.old:
+            joined[-1] = Edit(last.first, edit.stop, edit.old, edit.new)
+        else:
+            joined.append(edit)
+    return [Entry(now, edit.new, edit.first, edit.stop - edit.first) for edit in joined]
 
 
 def codes_of(states: Iterable[State]) -> bytes:

@@ -1,0 +1,134 @@
+"""The calls that the life cycle asks for, in batches: find a token, win claims, cancel."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from orchestrator.backends.dialect import UnreachableError
+from orchestrator.core.job import Answer, Task, Travel
+from orchestrator.core.states import State
+from orchestrator.engine.board import WITH_END, Board
+from orchestrator.engine.site import Pace, Place, Site
+from orchestrator.engine.submit import accepted, element_id, record_native_id
+from orchestrator.store import markers
+from orchestrator.store.ledger import FLYING_CODES, LINGERING_CODES, Ledger
+
+Chore = Callable[[Board, Site], Awaitable[None]]
+
+
+def start(board: Board, site: Site, now: float) -> float | None:
+    """Starts what is due. Returns when to come back."""
+    come_back = None
+    for wanted, pace, chore in (
+        (site.to_find, site.finding, _find),
+        (site.to_void, site.voiding, _void),
+        (site.to_cancel, site.cancelling, _cancel),
+    ):
+        if wanted and pace.is_open(now):
+            pace.busy = True
+            board.spawn(_paced, board, site, pace, chore)
+        elif wanted and not pace.busy:
+            come_back = min(pace.due, come_back or pace.due)
+    return come_back
+
+
+async def _paced(board: Board, site: Site, pace: Pace, chore: Chore) -> None:
+    try:
+        await chore(board, site)
+        pace.reset()
+    except (UnreachableError, OSError) as error:
+        site.last_error = str(error)
+        board.log.warning("backend.unreachable", backend=site.profile.name, call=chore.__name__[1:], error=str(error))
+        interval = site.profile.status_interval
+        pace.back_off(board.now(), min(interval, 5), interval * 2)
+    finally:
+        pace.busy = False
+
+
+def _current(board: Board, places: Iterable[Place], codes: bytes) -> Iterator[tuple[Place, Ledger, Task]]:
+    for job_id, position in sorted(places):
+        if (ledger := board.jobs.get(job_id)) and ledger.codes[position] in codes:
+            with board.guard(job_id):
+                task = ledger.task(position)
+                yield (job_id, position), ledger, task
+
+
+def _ranges_by_job(places: Iterable[Place]) -> dict[int, list[tuple[int, int]]]:
+    ranges: dict[int, list[tuple[int, int]]] = {}
+    for job_id, position in sorted(places):
+        own = ranges.setdefault(job_id, [])
+        own.append((own.pop()[0] if own and own[-1][1] == position else position, position + 1))
+    return ranges
+
+
+async def _find(board: Board, site: Site) -> None:
+    for token in list(site.to_find):
+        # To the back, so that one dead host does not stand in the way of the others.
+        host, places = site.to_find[token] = site.to_find.pop(token)
+        native_id = await site.backend.find(token, host)
+        del site.to_find[token]
+        for job_id, ranges in _ranges_by_job(places).items():
+            _found(board, site, job_id, ranges, token, native_id)
+        if native_id:
+            site.submitting.reset()
+
+
+def _found(
+    board: Board, site: Site, job_id: int, ranges: list[tuple[int, int]], token: str, native_id: str | None
+) -> None:
+    def change(position: int, task: Task) -> Task:
+        if task.token != token or task.native_id:
+            return task
+        if native_id is None:
+            return task if task.answer in (Answer.REFUSED, Answer.DEFERRED) else replace(task, answer=Answer.NOT_FOUND)
+        task = accepted(site, task, native_id)
+        record_native_id(board.jobs[job_id].job, position, task)
+        return task
+
+    board.update(job_id, ranges, FLYING_CODES, change)
+    for first, stop in ranges:
+        board.mark(job_id, range(first, stop), WITH_END)
+
+
+async def _void(board: Board, site: Site) -> None:
+    places = set(site.to_void)
+    by_host: dict[str | None, list[str]] = {}
+    for (_, position), ledger, task in _current(board, places, FLYING_CODES):
+        # A newer attempt has its own claim, which nobody has asked us to win.
+        if task.cancel or task.gone_at or (task.state is State.SUBMITTING and task.answer):
+            by_host.setdefault(task.host, []).append(markers.claim_path(ledger.job, position, task))
+    for host, claims in by_host.items():
+        await site.backend.void(claims, host)
+    site.to_void -= places
+    site.voided |= places
+    for job_id, position in places:
+        board.mark(job_id, [position], WITH_END)
+
+
+async def _cancel(board: Board, site: Site) -> None:
+    places = set(site.to_cancel)
+    tokens: dict[str, str] = {}
+    to_stop: dict[str | None, list[str]] = {}
+    found: dict[str, str | None] = {}
+    for (_, position), ledger, task in list(_current(board, places, FLYING_CODES + LINGERING_CODES)):
+        if not (task.cancel or task.lingering or task.last_word):
+            continue
+        token = task.token or ""
+        if not task.lingering:
+            to_stop.setdefault(task.host, []).append(markers.claim_path(ledger.job, position, task))
+        if task.travel is Travel.PACKED:
+            continue
+        if task.native_id is None:
+            if token not in found:
+                found[token] = await site.backend.find(token, task.host)
+            task = replace(task, native_id=found[token], element_id=element_id(site, task, found[token]))
+        if native_id := task.native_id_at(position):
+            tokens[native_id] = token
+    for host, claims in to_stop.items():
+        await site.backend.stop(claims, host)
+    if tokens:
+        await site.backend.cancel(tokens)
+    site.to_cancel -= places
+    site.cancelled_at.update((place, board.now()) for place, _, _ in _current(board, places, FLYING_CODES))
+    for job_id, ranges in _ranges_by_job(places).items():
+        board.update(job_id, ranges, LINGERING_CODES, lambda _, task: replace(task, lingering=False))

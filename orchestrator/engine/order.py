@@ -1,0 +1,75 @@
+"""Jobs that wait for other jobs."""
+
+from collections.abc import Iterable, Iterator
+
+from orchestrator.core.states import FINAL, Cause, State
+from orchestrator.engine.board import Board
+from orchestrator.engine.submit import Run, fail_waiting
+from orchestrator.store.ledger import WAITING_CODES, DamagedError, Ledger, NoSuchJobError, codes_of
+
+_SUCCEEDED = codes_of([State.SUCCEEDED])
+_SPOILED = codes_of([State.FAILED, State.CANCELLED])
+
+
+def _parent(board: Board, child: Ledger, reference: str) -> Ledger:
+    parent_id = int(reference.partition(".")[0])
+    parent = board.ledger(parent_id)
+    if not parent.settled:
+        board.dependants.setdefault(parent_id, set()).add(child.job.id)
+    return parent
+
+
+def _state(parent: Ledger, reference: str) -> State:
+    _, dot, index = reference.partition(".")
+    return parent.state_at(parent.job.position(int(index)) or 0) if dot else parent.state
+
+
+def may_start(board: Board, ledger: Ledger) -> bool:
+    """Otherwise it notes what the job waits for, or fails it."""
+    job, everything = ledger.job, [(0, len(ledger.codes))]
+    awaited = []
+    try:
+        for reference in (*job.after, *job.after_any):
+            parent = _parent(board, ledger, reference)
+            if _state(parent, reference) in (State.FAILED, State.CANCELLED):
+                parent.refresh()  # `orch retry` may have revived both
+            state = _state(parent, reference)
+            if state not in FINAL:
+                awaited.append(reference)
+            elif state is not State.SUCCEEDED and reference in job.after:
+                reason = f"It needs job {reference}, which {_fate(state)}. `orch retry {reference}` revives both."
+                fail_waiting(board, ledger, everything, Cause.DEPENDENCY, reason)
+                return False
+        for reference in job.after_each:
+            parent = _parent(board, ledger, reference)
+            if any(_overlap(ledger, parent)):
+                parent.refresh()
+                reason = f"Its counterpart in sweep {reference} did not succeed. `orch retry {reference}` revives both."
+                fail_waiting(board, ledger, list(_overlap(ledger, parent)), Cause.DEPENDENCY, reason)
+    except (NoSuchJobError, DamagedError) as error:
+        fail_waiting(board, ledger, everything, Cause.DEPENDENCY, f"A job that it needs cannot be read: {error}")
+        return False
+    if awaited:
+        more = f" and {len(awaited) - 5} more" if len(awaited) > 5 else ""
+        if len(awaited) <= 5 or not ledger.note:
+            board.note(ledger, f"It waits for job {', '.join(awaited[:5])}{more} to end.")
+    return not awaited
+
+
+def _fate(state: State) -> str:
+    return "failed" if state is State.FAILED else "was cancelled"
+
+
+def _overlap(child: Ledger, parent: Ledger) -> Iterator[tuple[int, int]]:
+    return (span for first, stop in parent.spans(_SPOILED) for span in child.spans(WAITING_CODES, first, stop))
+
+
+def cleared(board: Board, ledger: Ledger, runs: Iterable[Run]) -> Iterable[Run]:
+    """The parts of `runs` whose counterparts in the `--after-each` sweeps have succeeded."""
+    for reference in ledger.job.after_each:
+        runs = _within(runs, _parent(board, ledger, reference))
+    return runs
+
+
+def _within(runs: Iterable[Run], parent: Ledger) -> Iterator[Run]:
+    return ((*span, task) for first, stop, task in runs for span in parent.spans(_SUCCEEDED, first, stop))

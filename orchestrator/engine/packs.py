@@ -1,0 +1,244 @@
+"""Packed sweeps. Each allocation is an ordinary job, whose command runs lanes; the lanes claim the tasks.
+
+A sweep goes in rounds. A round is one launch, which holds the tasks that were ready when it began.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from orchestrator.core import lifecycle
+from orchestrator.core.evidence import Claim
+from orchestrator.core.job import Job, Packing, Recipe, Task, Travel
+from orchestrator.core.resources import Resources
+from orchestrator.core.states import FINAL, Cause, Phase, State, Word
+from orchestrator.core.units import ceil_div
+from orchestrator.engine import jobfile, submit
+from orchestrator.engine.board import WITH_END, Board
+from orchestrator.engine.site import Site
+from orchestrator.store import markers
+from orchestrator.store.ledger import (
+    CODE,
+    FLYING_CODES,
+    WAITING_CODES,
+    Allocation,
+    DamagedError,
+    Entry,
+    Ledger,
+    NoSuchJobError,
+    create_journal,
+    recipe_lines,
+)
+
+ROUND = 50_000
+BARREN_REPLACEMENTS = 3  # allocations in a row that may end without having started a task
+OPENING = 0  # in place of a job's id, in the entry that opens a round
+_LANE_MIB = 16
+_DEFAULT_PACK_TIME_S = 3600
+_QUEUED = bytes([CODE[State.QUEUED]])
+
+
+def shape(site: Site, recipe: Recipe, resources: Resources, tasks: int) -> tuple[int, int, int | None]:
+    """How many allocations, of how many lanes, for how long."""
+    packing = recipe.packing or Packing(1)
+    allocations, lanes = packing.allocations, packing.lanes
+    if not lanes:
+        hosts = list((site.backend.capacity() or {}).values())
+        lanes = 1
+        if hosts:
+            lanes = hosts[0].cpus // resources.cpus_per_node
+            if hosts[0].memory_mib and resources.node_memory_mib:
+                lanes = min(lanes, hosts[0].memory_mib // (resources.node_memory_mib + _LANE_MIB))
+            lanes = max(1, lanes // ceil_div(allocations, len(hosts)))
+    at_once = min(tasks, recipe.max_running or tasks)
+    lanes = min(lanes, at_once)
+    allocations = min(allocations, ceil_div(tasks, lanes), (recipe.max_running or tasks * lanes) // lanes)
+    time_s = packing.time_s
+    if resources.time_s and not time_s:
+        needed = resources.time_s * ceil_div(tasks, allocations * lanes)
+        time_s = max(resources.time_s, min(needed, _DEFAULT_PACK_TIME_S - 60)) + 60
+    # A climb up the time ladder must still fit.
+    return allocations, lanes, time_s and max(time_s, resources.time_s or 0)
+
+
+def allocation_resources(resources: Resources, lanes: int, time_s: int | None) -> Resources:
+    memory = resources.memory_mib
+    return replace(
+        resources,
+        time_s=time_s,
+        cpus=lanes * resources.cpus_per_node,
+        tasks=None,
+        tasks_per_node=None,
+        memory_mib=memory and lanes * (memory + _LANE_MIB),
+        disk_mib=resources.disk_mib and lanes * resources.disk_mib,
+        gpus=resources.gpus and lanes * resources.gpus,
+    )
+
+
+def begin(board: Board, site: Site, ledger: Ledger, runs: Sequence[submit.Run]) -> None:
+    try:
+        launch = submit.prepare(board, site, [(ledger, runs)], Travel.PACKED)
+        edits, members = submit.enlist(launch, ledger, runs, 0, state=State.QUEUED, submitted_at=board.now())
+        launch = replace(launch, members=members)
+        _, lanes, time_s = shape(site, launch.recipe, launch.resources, launch.size)
+        submit.write_files(replace(launch, lanes=lanes, pack_time_s=time_s), site)
+    except OSError as error:
+        submit.cannot_prepare(board, site, [(ledger, runs)], error)
+        board.to_plan.add(ledger.job.id)
+        return
+    opening = Allocation(launch.token, OPENING, launch.size)
+    if not board.commit(ledger, edits, [Entry(board.now(), allocation=opening, note="")]):
+        site.spent_directories.add(launch.directory)
+
+
+def _allocation_tasks(board: Board, ledger: Ledger, token: str) -> dict[int, Task]:
+    """One whose journal was never written, or is damaged, counts as ended."""
+    tasks = {}
+    for allocation in ledger.allocations.get(token, ()):
+        if allocation.job:
+            try:
+                tasks[allocation.job] = board.ledger(allocation.job).task()
+            except (NoSuchJobError, DamagedError):
+                tasks[allocation.job] = Task(state=State.FAILED, cause=Cause.LOST)
+    return tasks
+
+
+def word(board: Board, ledger: Ledger, task: Task, claim: Claim | None) -> Word | None:
+    """What a scheduler would say of a task, going by its allocation."""
+    token = task.token or ""
+    if task.state is State.QUEUED and (claim is None or claim.void):
+        return board.given_up.get(token)
+    allocations = _allocation_tasks(board, ledger, token)
+    holder = task.native_id or (claim and claim.native_id) or ""
+    own = allocations.get(int(holder)) if holder.isdecimal() else None
+    if any(other.state not in FINAL for other in ([own] if own else allocations.values())):
+        return None
+    cause = Cause.PREEMPTED if own and own.cause in (Cause.TIMEOUT, Cause.PREEMPTED) else Cause.NODE_FAILURE
+    return Word(Phase.ENDED, f"its lane in allocation {holder} died", cause)
+
+
+def tend(board: Board, ledger: Ledger) -> None:
+    """Keeps the round supplied with allocations, and closes it when it is over."""
+    flying = next(ledger.runs(FLYING_CODES), None)
+    if flying and flying[2].travel is Travel.PACKED and not ledger.allocations:
+        # The write that opened the round was cut short.
+        opening = Allocation(flying[2].token or "", OPENING, ledger.count(State.QUEUED))
+        board.commit(ledger, (), [Entry(board.now(), allocation=opening)])
+    for token in list(ledger.allocations):
+        allocations = _allocation_tasks(board, ledger, token)
+        live = [job_id for job_id, task in allocations.items() if task.state not in FINAL]
+        for job_id in live:
+            board.dependants.setdefault(job_id, set()).add(ledger.job.id)
+        if len(allocations) - len(live) != board.ended_allocations.get(token, 0):
+            board.ended_allocations[token] = len(allocations) - len(live)
+            for first, stop, task in ledger.runs(FLYING_CODES):
+                if task.state is State.RUNNING:
+                    board.mark(ledger.job.id, range(first, stop), WITH_END)
+        if queued := next(ledger.runs(_QUEUED), None):
+            _supply(board, ledger, token, queued[2], allocations, len(live))
+        elif live:
+            for job_id in live:
+                board.update(
+                    job_id, [(0, 1)], WAITING_CODES + _QUEUED, lambda _, task: _unless_cancelled(task, board.now())
+                )
+        elif not (flying and flying[2].token == token) and token not in board.closing:
+            board.closing.add(token)
+            board.spawn(_close, board, ledger, token)
+
+
+def _unless_cancelled(task: Task, now: float) -> Task:
+    return task if task.cancel else lifecycle.request_cancel(task, now)
+
+
+def _supply(board: Board, ledger: Ledger, token: str, task: Task, allocations: dict[int, Task], live: int) -> None:
+    site, recipe = board.site(ledger, task), ledger.recipes[task.recipe]
+    history, resources = ledger.allocations[token], recipe.resources_for(task)
+    wanted, lanes, time_s = shape(site, recipe, resources, history[0].unclaimed)
+    if live >= min(wanted, ceil_div(ledger.count(State.QUEUED), lanes)) or token in board.given_up:
+        return
+    unclaimed = _count_unclaimed(board, ledger, token, task.launch_directory or "")
+    missing = min(wanted, ceil_div(unclaimed, lanes)) - live
+    if missing <= 0:
+        return
+    last = list(allocations.values())[-1] if allocations else None
+    barren = sum(entry.unclaimed == unclaimed for entry in history[1:]) - live
+    if last and (barren >= wanted + BARREN_REPLACEMENTS or last.cause is Cause.REJECTED):
+        if not live:
+            why = f"no allocation got as far as running it; the last was job {list(allocations)[-1]}: {last.reason}"
+            board.given_up[token] = Word(Phase.STUCK, why)
+            for first, stop in ledger.spans(_QUEUED):
+                board.mark(ledger.job.id, range(first, stop), WITH_END)
+        return
+    own = Recipe(
+        profile=recipe.profile,
+        site=recipe.site,
+        environment=recipe.environment,
+        umask=recipe.umask,
+        resources=allocation_resources(resources, lanes, time_s),
+        mapped=recipe.mapped,
+        setup=recipe.setup,
+        runs_lanes=True,
+    )
+    lines = recipe_lines(own, ledger.environment(task.recipe))
+    ids = board.home.reserve_ids(missing)
+    if not board.commit(
+        ledger, (), [Entry(board.now(), allocation=Allocation(token, job_id, unclaimed)) for job_id in ids]
+    ):
+        return
+    for job_id in ids:
+        workspace, directory = board.home.workspace(recipe.profile, job_id), task.launch_directory or ""
+        job = Job(
+            id=job_id,
+            name=f"{ledger.job.name}-lanes",
+            command=("/bin/sh", site.backend.there(jobfile.lanes_script(directory))),
+            cwd=workspace if "{" in ledger.job.cwd else ledger.job.cwd,
+            workspace=workspace,
+            created_at=board.now(),
+            serves=ledger.job.id,
+            lanes_directory=directory,
+        )
+        create_journal(board.home, job, lines)
+        board.read(job_id)
+
+
+def _count_unclaimed(board: Board, ledger: Ledger, token: str, directory: str) -> int:
+    try:
+        names = set(os.listdir(directory))
+    except FileNotFoundError:
+        names = set()
+    prefix = os.path.basename(markers.claim_prefix(directory, token))
+    unclaimed = 0
+    for first, stop, task in ledger.runs(_QUEUED):
+        claimed = [p for p in range(first, stop) if f"{prefix}{p + task.first_slot}" in names]
+        board.mark(ledger.job.id, claimed, WITH_END)
+        unclaimed += 0 if task.cancel else stop - first - len(claimed)
+    return unclaimed
+
+
+async def _close(board: Board, ledger: Ledger, token: str) -> None:
+    job = ledger.job
+    try:
+        with board.guard(job.id):
+            site = board.site(ledger, Task(recipe=len(ledger.recipes) - 1))
+            await site.backend.discard(f"{site.work_root}/launches/{token}")
+            if not ledger.count(State.WAITING):
+                _remove_unused_workspaces(job.workspace)
+            board.given_up.pop(token, None)
+            board.ended_allocations.pop(token, None)
+            if job.id in board.jobs:
+                board.commit(ledger, (), [Entry(board.now(), allocation=Allocation(token))])
+    finally:
+        board.closing.discard(token)
+        if job.id not in board.unread:
+            board.to_plan.add(job.id)
+
+
+def _remove_unused_workspaces(root: str) -> None:
+    """Lanes make workspaces ahead of need. Only empty directories go."""
+    with suppress(FileNotFoundError):
+        for shard in filter(str.isdecimal, os.listdir(root)):
+            for name in (*os.listdir(f"{root}/{shard}"), ""):
+                with suppress(OSError):
+                    os.rmdir(f"{root}/{shard}/{name}")
