@@ -22,6 +22,8 @@ def offer(board: Board, ledger: Ledger) -> None:
     job = ledger.job
     if not ledger.count(State.WAITING) or not order.may_start(board, ledger):
         return None
+    if board.only is not None and job.is_sweep:
+        return board.note(ledger, ledger.note or "It waits for the daemon.")
     if job.submitter and job.submitter != process.own_identity() and ledger.task().attempt == 1:
         return _await_submitter(board, ledger)
     runs = _ready_runs(board, ledger, 1)
@@ -125,7 +127,7 @@ def _launch_next(board: Board, site: Site, line: OrderedDict[int, None]) -> str 
     if room <= 0:
         obstacle = f"It waits for room: {site.profile.name} has max_queued = {cap}."
     elif (hosts := site.backend.capacity()) is not None:
-        host = site.host_for(recipe.resources_for(task), squeeze=recipe.portal or board.only is not None)
+        host = site.host_for(recipe.resources_for(task), squeeze=recipe.portal)
         if host is None:
             away = f"It waits until {', '.join(site.profile.hosts)} can be reached from the daemon's host."
             obstacle = f"It waits for free CPUs or memory on {site.profile.name}." if hosts else away

@@ -53,9 +53,12 @@ class Board:
         self.sites: dict[str, Site] = {}
         self.receipts = Receipts(home)
         self.listeners: list[Callable[[Ledger, Change], None]] = []
+        self.read_listeners: list[Callable[[int], None]] = []
         self.site_listeners: list[Callable[[Site], None]] = []
         self.to_read: deque[int] = deque()  # jobs whose journals may hold news
         self.unread: set[int] = set()  # journals that could not be read just now
+        self.damaged: set[int] = set()
+        self.written: set[int] = set()  # by a one-shot command, which must tell the daemon
         self.to_plan: set[int] = set()
         self.marks: Marks = {}
         self.later_marks: Marks = {}
@@ -119,6 +122,8 @@ class Board:
 
     def read(self, job_id: int) -> Ledger:
         """Takes a job in hand, or catches up with it."""
+        for listener in self.read_listeners:
+            listener(job_id)
         if ledger := self.jobs.get(job_id):
             ledger.refresh()
             return ledger
@@ -167,7 +172,8 @@ class Board:
         except (NoSuchJobError, DamagedError) as error:
             if self.only is not None and job_id in self.only:
                 raise
-            if isinstance(error, DamagedError):
+            if isinstance(error, DamagedError) and job_id not in self.damaged:
+                self.damaged.add(job_id)
                 self.log.error("job.damaged", id=str(job_id), error=str(error))
             self.drop(job_id)
         except (OSError, OrchError) as error:
@@ -185,6 +191,8 @@ class Board:
             if ledger.offset != offset:
                 return False
             append([*entries_for(edits, self.now()), *extra])
+        if self.only is not None:
+            self.written.add(ledger.job.id)
         if not ledger.job.is_sweep:
             for edit in edits:
                 _log_change(ledger, edit)

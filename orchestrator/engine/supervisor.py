@@ -1,4 +1,4 @@
-"""The engine's loop. The daemon runs it for every job and without end; a one-shot command, for its own jobs until quiet."""
+"""The engine's loop. The daemon runs it for every job; a one-shot command, for its own jobs until all is quiet."""
 
 import math
 import os
@@ -25,7 +25,7 @@ class Supervisor:
     def __init__(self, board: Board, *, queries: bool = True, launches: bool = True) -> None:
         self.board = board
         self._queries = queries
-        self._launches = launches
+        self.launches = launches
         self._later_due = math.inf
         self._survey_due = 0.0
         self._survey_line: Iterator[int] = iter(())
@@ -71,7 +71,7 @@ class Supervisor:
                 if self._queries and not board.marks:
                     times.append(queries.start(board, site, now))
                 self._discard_spent(site)
-                times.append(admission.feed(board, site))
+                times.append(admission.feed(board, site) if self.launches else None)
         times += [self._release_later_marks(now), board.timers[0][0] if board.timers else None]
         return min((time for time in times if time is not None), default=math.inf)
 
@@ -84,6 +84,8 @@ class Supervisor:
             if known or os.path.exists(board.home.active_path(job_id)):
                 with board.guard(job_id):
                     ledger = board.read(job_id)
+                    if postponed:
+                        board.to_plan.add(job_id)
                     if board.owns(job_id) and (postponed or not known or not ledger.job.is_sweep):
                         tracker.survey(board, ledger)
 
@@ -110,7 +112,7 @@ class Supervisor:
             if not (ledger := board.jobs.get(job_id)) or not board.owns(job_id):
                 continue
             with board.guard(job_id):
-                if self._launches:
+                if self.launches:
                     admission.offer(board, ledger)
                 if board.only is None and ledger.job.is_sweep and any(recipe.packing for recipe in ledger.recipes):
                     packs.tend(board, ledger)

@@ -1,0 +1,115 @@
+"""The doorbell: a directory into which job files and commands drop names. A name only means "look now"."""
+
+import os
+import re
+from contextlib import suppress
+
+import anyio
+
+from orchestrator.core.states import State
+from orchestrator.engine.board import CLAIM_ONLY, END_ANNOUNCED, WITH_END, Board
+from orchestrator.engine.site import Site
+from orchestrator.store import markers
+from orchestrator.system import files
+
+POLL_S = 0.1
+IDLE_POLL_S = 0.5  # while nothing runs
+WATCH_BUDGET = 256  # workspaces
+_RING = re.compile(r"(\d{1,18})(?:\.(\d{1,9})\.\d+\.(started|ended))?")
+_HOT_S = 5
+
+
+class Bells:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._directories = {f"{board.home.work_root()}/bell"}
+        self._rung_at = 0.0
+        self._running = False
+        self._rethink = anyio.Event()
+        board.site_listeners.append(self._add)
+
+    def _add(self, site: Site) -> None:
+        self._directories.add(f"{site.work_root}/bell")
+        with suppress(OSError):
+            files.make_private_directory(f"{site.work_root}/bell")
+
+    def drain(self) -> None:
+        board = self._board
+        for directory in self._directories:
+            try:
+                names = os.listdir(directory)
+            except OSError:
+                with suppress(OSError):
+                    os.mkdir(directory, files.PRIVATE_DIRECTORY)
+                continue
+            for name in names:
+                with suppress(OSError):
+                    os.unlink(f"{directory}/{name}")
+                if ring := _RING.fullmatch(name):
+                    job_id = int(ring[1])
+                    # A job that a one-shot command submitted has entries that we have yet to read.
+                    if not ring[2] or job_id not in board.jobs or board.jobs[job_id].job.submitter:
+                        board.to_read.append(job_id)
+                    if ring[2]:
+                        board.mark(job_id, [int(ring[2])], END_ANNOUNCED if ring[3] == "ended" else CLAIM_ONLY)
+            if names:
+                self._rung_at = board.now()
+                board.wake()
+                if not self._running:
+                    self._rethink.set()
+
+    def _expecting(self) -> bool:
+        """Whether an end may come at any moment. Ten thousand jobs that only queue are watched more idly."""
+        board = self._board
+        return self._running or board.now() - self._rung_at < _HOT_S
+
+    async def poll(self) -> None:
+        """Alone enough, as network file systems raise no events."""
+        while True:
+            await anyio.sleep(POLL_S if self._expecting() else IDLE_POLL_S)
+            self.drain()
+
+    def _workspaces(self) -> dict[str, int]:
+        """Those of portals' jobs, whose nodes need not see the doorbell. Also learns whether anything runs."""
+        self._running, workspaces = False, {}
+        for job_id, ledger in self._board.jobs.items():
+            self._running = self._running or (ledger.started_at is not None and ledger.count(State.RUNNING) > 0)
+            if ledger.job.submitter and len(workspaces) < WATCH_BUDGET and ledger.count(State.QUEUED, State.RUNNING):
+                workspaces[ledger.job.workspace] = job_id
+        return workspaces
+
+    async def watch(self, enabled: bool) -> None:
+        """File events, which only make it quicker."""
+        plan = None
+        async with anyio.create_task_group() as watchers:
+            scope = anyio.CancelScope()
+            while True:
+                self._rethink = anyio.Event()
+                workspaces = self._workspaces()
+                wanted = (frozenset(self._directories), workspaces) if enabled and self._expecting() else None
+                if wanted != plan:
+                    scope.cancel()
+                    plan, scope = wanted, anyio.CancelScope()
+                    if wanted:
+                        watchers.start_soon(self._follow, scope, *wanted)
+                await anyio.sleep(0.25)
+                with anyio.move_on_after(1 + len(self._board.jobs) / 1000):
+                    await self._rethink.wait()
+
+    async def _follow(self, scope: anyio.CancelScope, directories: frozenset[str], workspaces: dict[str, int]) -> None:
+        from watchfiles import awatch
+
+        paths = [path for path in (*directories, *workspaces) if os.path.isdir(path)]
+        with scope:
+            try:
+                async for changes in awatch(
+                    *paths, watch_filter=None, step=2, debounce=1, recursive=False, force_polling=False
+                ):
+                    self.drain()
+                    for _, path in changes:
+                        directory, name = os.path.split(path)
+                        if directory in workspaces and name.startswith((".claim.", markers.ENDED)):
+                            self._board.mark(workspaces[directory], [0], WITH_END)
+                            self._board.wake()
+            except (OSError, RuntimeError) as error:
+                self._board.log.warning("watch.unavailable", error=str(error))

@@ -1,0 +1,76 @@
+"""Config hooks. They follow the event log like any consumer, so a slow one delays only other hooks."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import anyio
+
+from orchestrator.engine.board import Board
+from orchestrator.store.config import Hook
+from orchestrator.store.events import EventReader
+from orchestrator.system import commands, files
+
+
+class Hooks:
+    def __init__(self, board: Board, current: Callable[[], Sequence[Hook]], seq: int) -> None:
+        self._board = board
+        self._current = current
+        self._cursor = f"{board.home.path}/events/hooks"
+        with suppress(FileNotFoundError, ValueError), open(self._cursor) as file:
+            seq = min(seq, int(file.read()))
+        self._reader = EventReader(board.home, seq)
+        self._latest = self._done = seq
+        self._news = anyio.Event()
+        self._has_cursor: bool | None = False  # None once it is known to be removed
+        self.catch_up(seq)
+
+    @property
+    def is_behind(self) -> bool:
+        return self._done < self._latest
+
+    def catch_up(self, seq: int) -> None:
+        self._latest = seq
+        if not self._current():
+            # A hook that is added later starts from then.
+            self._done = self._reader.seq = seq
+            if self._has_cursor is not None:
+                files.remove(self._cursor)
+                self._has_cursor = None
+        elif not self._has_cursor:
+            self._save(self._done)
+        if self.is_behind:
+            self._news.set()
+
+    def _save(self, seq: int) -> None:
+        with suppress(OSError):
+            files.replace(self._cursor, b"%d\n" % seq)
+            self._has_cursor = True
+
+    async def run(self) -> None:
+        """A hook runs again for an event if the daemon is killed while it runs."""
+        while True:
+            await self._news.wait()
+            self._news = anyio.Event()
+            goal = self._latest
+            for event, line in self._reader.read():
+                wanted = [
+                    hook
+                    for hook in self._current()
+                    if event.event == "job.state" and event.state in (hook.states or [event.state])
+                ]
+                for hook in wanted:
+                    await self._call(hook, line, event.seq)
+                if wanted:
+                    self._save(event.seq)
+                if event.seq % 1000 == 0:
+                    await anyio.lowlevel.checkpoint()
+            self._done = max(goal, self._reader.seq)
+            self._board.wake()
+
+    async def _call(self, hook: Hook, line: bytes, seq: int) -> None:
+        try:
+            reply = await commands.run(hook.command, timeout=hook.timeout, stdin=line)
+        except OSError as error:
+            reply = commands.Reply(None, stderr=str(error))
+        if reply.exit_code != 0:
+            self._board.log.warning("hook.failed", command=hook.command[0], seq=seq, error=reply.words)
