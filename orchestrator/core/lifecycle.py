@@ -51,8 +51,8 @@ def _submitting(task: Task, recipe: Recipe, seen: Evidence, now: float) -> Step:
         return verdicts.vanished(task, now), ()
     unsure = task.answer in (None, Answer.UNKNOWN)
     if claim or seen.end:
-        answer = Answer.NOT_FOUND if task.answer is Answer.NOT_FOUND else Answer.UNKNOWN
-        adopted = replace(task, state=State.QUEUED, submitter=None, answer=answer, reason="")
+        # A search that found nothing may have come before a slow submission arrived, so it is made again.
+        adopted = replace(task, state=State.QUEUED, submitter=None, answer=Answer.UNKNOWN, reason="")
         return advance(adopted, recipe, seen, now)
     return task, (Action.FIND,) if unsure and not task.cancel else (Action.VOID,)
 
@@ -92,7 +92,8 @@ def _running(task: Task, seen: Evidence) -> Task:
 def _ended(task: Task, recipe: Recipe, seen: Evidence, word: Word | None, now: float) -> Step:
     assert seen.end
     task = _running(task, seen)
-    word = word or seen.notice
+    # What became of a lane afterwards says nothing about a task that it saw to its end.
+    word = None if task.travel is Travel.PACKED else word or seen.notice
     explained = word and (word.cause or word.cancelled or word.phase is Phase.ENDED)
     if seen.end.why is Why.STOPPED and seen.scheduled and not (explained or task.cancel):
         task = replace(task, gone_at=task.gone_at or now)

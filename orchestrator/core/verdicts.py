@@ -25,10 +25,11 @@ def from_end(task: Task, recipe: Recipe, end: End, word: Word | None, now: float
     """The verdict on an attempt whose job file recorded its end."""
     ended_at = max(end.at or now, task.started_at or 0)
     task = replace(task, exit_code=end.code, cpu_s=end.cpu_s, peak_mib=end.peak_mib)
+    if word and word.cause is Cause.NODE_FAILURE and end.why is Why.EXIT and end.code <= 128:
+        word = None  # a node that fails after the job's last act has not cut it short
     cut_short = word is not None and (word.cause is not None or word.cancelled)
     checkpointed = end.warned and Cause.TIMEOUT in recipe.retry_on
-    # A node that fails after the job's last act has not cut it short.
-    if end.code == 0 and not checkpointed and (not cut_short or (word and word.cause is Cause.NODE_FAILURE)):
+    if end.code == 0 and not checkpointed and not cut_short:
         return _final(task, State.SUCCEEDED, None, "", ended_at)
     if end.code == 0 and cut_short:
         task = replace(task, exit_code=137 if word and word.cause is Cause.OUT_OF_MEMORY else 143)

@@ -54,13 +54,15 @@ class Publisher:
 
     def _welcome(self, job_id: int) -> None:
         """A job with no entry yet still has its first event to give, and one that was postponed may be due to settle."""
-        self._pending.setdefault(job_id, deque())
+        if job_id not in self.board.jobs or job_id not in self._pending:  # a job not in hand is read from its start
+            self._pending[job_id] = deque()
 
     def _observe(self, ledger: Ledger, change: Change) -> None:
         job_id = ledger.job.id
         if change.entry.settled:
-            self._pending.pop(job_id, None)
-            self._revisions[job_id] = change.offset * _REVISIONS_A_BYTE
+            # It stays pending, as a crash may have left its journal in `active/`.
+            self._pending[job_id] = deque()
+            self._revisions[job_id] = max(change.offset * _REVISIONS_A_BYTE, self._revisions.get(job_id, 0))
             return
         self.changed.add(job_id)
         pending = self._pending.setdefault(job_id, deque())

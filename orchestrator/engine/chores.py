@@ -65,22 +65,32 @@ async def _find(board: Board, site: Site) -> None:
     for token in list(site.to_find):
         # To the back, so that one dead host does not stand in the way of the others.
         host, places = site.to_find[token] = site.to_find.pop(token)
+        before = {place: task.state for place, _, task in _current(board, places, FLYING_CODES)}
         native_id = await site.backend.find(token, host)
         del site.to_find[token]
         for job_id, ranges in _ranges_by_job(places).items():
-            _found(board, site, job_id, ranges, token, native_id)
+            _found(board, site, job_id, ranges, token, native_id, before)
         if native_id:
             site.submitting.reset()
 
 
 def _found(
-    board: Board, site: Site, job_id: int, ranges: list[tuple[int, int]], token: str, native_id: str | None
+    board: Board,
+    site: Site,
+    job_id: int,
+    ranges: list[tuple[int, int]],
+    token: str,
+    native_id: str | None,
+    before: dict[Place, State],
 ) -> None:
     def change(position: int, task: Task) -> Task:
         if task.token != token or task.native_id:
             return task
         if native_id is None:
-            return task if task.answer in (Answer.REFUSED, Answer.DEFERRED) else replace(task, answer=Answer.NOT_FOUND)
+            # A task whose claim showed meanwhile may have reached the scheduler after the search.
+            stale = task.state is not before.get((job_id, position))
+            known = task.answer in (Answer.REFUSED, Answer.DEFERRED)
+            return task if stale or known else replace(task, answer=Answer.NOT_FOUND)
         task = accepted(site, task, native_id)
         record_native_id(board.jobs[job_id].job, position, task)
         return task

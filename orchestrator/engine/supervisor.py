@@ -109,7 +109,7 @@ class Supervisor:
         board = self.board
         changed, board.to_plan = sorted(board.to_plan), set()
         for job_id in changed:
-            if not (ledger := board.jobs.get(job_id)) or not board.owns(job_id):
+            if not (ledger := board.jobs.get(job_id)) or not board.owns(job_id) or job_id in board.unread:
                 continue
             with board.guard(job_id):
                 if self.launches:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from orchestrator.core import lifecycle
 from orchestrator.core.evidence import Evidence
-from orchestrator.core.job import Task, Travel
+from orchestrator.core.job import Answer, Task, Travel
 from orchestrator.core.lifecycle import Action
 from orchestrator.core.states import FINAL, IN_FLIGHT, Cause, Phase, State
 from orchestrator.engine import packs
@@ -82,12 +82,10 @@ def _gather(board: Board, site: Site, ledger: Ledger, position: int, task: Task,
     if gone and not seen.end:
         seen.claim, seen.end = markers.read_attempt(claim_file)
         workspace = job.task_workspace(position)
-        # Until an attempt has started, GRIA's names still show the one before.
-        if (
-            not seen.end
-            and (task.attempt == 1 or (seen.claim and seen.claim.started_at))
-            and not (seen.claim and seen.claim.void)
-        ):
+        # GRIA's names may still show an earlier attempt, and do not tell of a timeout: they are the last resort.
+        waited = task.answer is not Answer.UNKNOWN and board.now() - (task.gone_at or board.now()) >= seen.grace
+        trusted = task.attempt == 1 and (waited or ledger.recipes[task.recipe].portal)
+        if trusted and not seen.end and not (seen.claim and seen.claim.void):
             seen.end = markers.read_exit_marker(workspace)
         if not seen.end:
             log = _log(site, ledger, position, task) or markers.read_tail(f"{workspace}/{markers.STDERR}")
