@@ -1,7 +1,9 @@
 """What the engine needs of a back end."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import anyio
 from msgspec import Struct
@@ -106,7 +108,11 @@ class Backend(ABC):
         """Removes the files of a launch that is over. A late copy of its job file then finds nothing to claim."""
         import shutil
 
-        await anyio.to_thread.run_sync(shutil.rmtree, directory, True)
+        # Out of reach first, or a late copy could claim a slot whose claim has just been removed.
+        aside = f"{directory.removesuffix('.spent')}.spent"
+        with suppress(OSError):
+            os.rename(directory, aside)
+        await anyio.to_thread.run_sync(shutil.rmtree, aside, True)
 
     async def serve(self, check_doorbell: Callable[[], None]) -> None:
         """Runs beside the daemon. It may call `check_doorbell` when it knows of news."""

@@ -124,6 +124,7 @@ class Answer(StrEnum):
     DEFERRED = "deferred"
     UNKNOWN = "unknown"
     NOT_FOUND = "not_found"
+    TWIN = "twin"  # the native id is the claim's own word: it is watched, but never cancelled
 
 
 class Attempt(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
@@ -165,6 +166,11 @@ class Task(Attempt, frozen=True, omit_defaults=True, kw_only=True, gc=False):
 
     cancel: bool = False
     lingering: bool = False  # it can no longer run, but the scheduler may still list it
+
+    @property
+    def is_written_off(self) -> bool:
+        """Its claim may have been voided, so only the claim can now say that it was submitted."""
+        return self.state is State.SUBMITTING and self.answer in (Answer.NOT_FOUND, Answer.REFUSED, Answer.DEFERRED)
 
     def native_id_at(self, position: int) -> str | None:
         if self.element_id is None:

@@ -1,5 +1,6 @@
 """The life cycle of a task, as one pure function of what is seen now. Calling it again does no harm."""
 
+import re
 from enum import Enum, auto
 
 from msgspec.structs import replace
@@ -111,12 +112,22 @@ def _started(task: Task, recipe: Recipe, seen: Evidence, word: Word | None, now:
         return replace(task, last_word=word, reason=word.reason), (Action.CANCEL,)
     if not word or word.phase is not Phase.ENDED:
         return _listed(task, word), (Action.CANCEL,) if task.cancel else ()
+    if seen.scheduled and not word.cause and not word.exit_code and (twin := _twin(task, seen)):
+        return replace(task, native_id=twin, answer=Answer.TWIN, last_word=None, gone_at=None, reason=""), ()
     task = _gone(task, word, now)
     # No late marker could change these.
     decided = word.cause in (Cause.OUT_OF_MEMORY, Cause.TIMEOUT) or (word.cancelled and task.cancel)
     if not decided and now - (task.gone_at or now) < seen.grace:
         return task, (Action.LOOK_AGAIN,)
     return verdicts.from_silence(task, recipe, word, seen.log_tail, now), ()
+
+
+def _twin(task: Task, seen: Evidence) -> str | None:
+    """A site's wrapper that repeats a submission makes two jobs, and the one that we know of may lose the claim."""
+    if task.travel is not Travel.ALONE or task.answer or not seen.claim:
+        return None
+    ours, winner = (re.match(r"(\d+)(.*)", native_id or "") for native_id in (task.native_id, seen.claim.native_id))
+    return winner[1] + ours[2] if ours and winner and ours[1] != winner[1] else None
 
 
 def _unstarted(task: Task, recipe: Recipe, seen: Evidence, word: Word | None, now: float) -> Step:

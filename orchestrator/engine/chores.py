@@ -84,13 +84,12 @@ def _found(
     before: dict[Place, State],
 ) -> None:
     def change(position: int, task: Task) -> Task:
-        if task.token != token or task.native_id:
+        if task.token != token or task.native_id or task.is_written_off:
             return task
         if native_id is None:
             # A task whose claim showed meanwhile may have reached the scheduler after the search.
             stale = task.state is not before.get((job_id, position))
-            known = task.answer in (Answer.REFUSED, Answer.DEFERRED)
-            return task if stale or known else replace(task, answer=Answer.NOT_FOUND)
+            return task if stale else replace(task, answer=Answer.NOT_FOUND)
         task = accepted(site, task, native_id)
         record_native_id(board.jobs[job_id].job, position, task)
         return task
@@ -105,7 +104,7 @@ async def _void(board: Board, site: Site) -> None:
     by_host: dict[str | None, list[str]] = {}
     for (_, position), ledger, task in _current(board, places, FLYING_CODES):
         # A newer attempt has its own claim, which nobody has asked us to win.
-        if task.cancel or task.gone_at or (task.state is State.SUBMITTING and task.answer):
+        if task.cancel or task.gone_at or task.is_written_off:
             by_host.setdefault(task.host, []).append(markers.claim_path(ledger.job, position, task))
     for host, claims in by_host.items():
         await site.backend.void(claims, host)
@@ -126,7 +125,7 @@ async def _cancel(board: Board, site: Site) -> None:
         token = task.token or ""
         if not task.lingering:
             to_stop.setdefault(task.host, []).append(markers.claim_path(ledger.job, position, task))
-        if task.travel is Travel.PACKED:
+        if task.travel is Travel.PACKED or task.answer is Answer.TWIN:
             continue
         if task.native_id is None:
             if token not in found:

@@ -80,13 +80,20 @@ async def _poll_shared(board: Board, site: Site) -> None:
     try:
         words = await _ask(board, site)
     except UnreachableError:
-        _save(path, _Shared(now, True, failures + 1))
+        _conclude(board, site, path, _Shared(now, True, failures + 1))
         raise
     site.words_began = now
     _take(board, site, words)
     numbers: dict[Word, int] = {}
     listing = {key: numbers.setdefault(word, len(numbers)) for key, word in words.items()}
-    _save(path, _Shared(now, True, 0, list(numbers), listing))
+    _conclude(board, site, path, _Shared(now, True, 0, list(numbers), listing))
+
+
+def _conclude(board: Board, site: Site, path: str, shared: _Shared) -> None:
+    """A query that outlasted its interval must not undo the reservation of the next."""
+    with board.home.locked(f"sites/{site.key}.lock", patience_s=0.05):
+        if _load(path).began == shared.began:
+            _save(path, shared)
 
 
 def _load(path: str) -> _Shared:

@@ -108,7 +108,8 @@ def begin(board: Board, site: Site, batch: Batch, host: str | None, throttle: in
 
 def cannot_prepare(board: Board, site: Site, batch: Batch, error: OSError) -> None:
     outcome = _trouble(error)
-    if isinstance(outcome, Deferred) and board.only is None:
+    # Only startJob has a caller who must hear at once. Any other job can wait for room on the disk.
+    if isinstance(outcome, Deferred) and batch[0][0].job.submitter != process.own_identity():
         return _pause(board, site, outcome.reason, first_s=2)
     for ledger, runs in batch:
         fail_waiting(board, ledger, [run[:2] for run in runs], Cause.REJECTED, outcome.reason)
@@ -191,7 +192,7 @@ def _record(board: Board, site: Site, launch: Launch, outcome: Outcome) -> None:
         job, positions = member.job, range(member.first, member.stop)
 
         def change(position: int, task: Task, job: Job = job) -> Task:
-            if task.token != launch.token or task.native_id:
+            if task.token != launch.token or task.native_id or task.is_written_off:
                 return task
             if isinstance(outcome, Accepted):
                 task = accepted(site, task, outcome.native_id)

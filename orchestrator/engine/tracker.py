@@ -14,6 +14,7 @@ from orchestrator.engine import packs
 from orchestrator.engine.board import CLAIM_ONLY, WITH_END, Board
 from orchestrator.engine.outputs import output_of
 from orchestrator.engine.site import Site
+from orchestrator.engine.submit import record_native_id
 from orchestrator.store import markers
 from orchestrator.store.ledger import FLYING_CODES, LINGERING_CODES, Edit, Ledger
 from orchestrator.system import process
@@ -55,6 +56,8 @@ def look(board: Board, ledger: Ledger, depths: dict[int, int]) -> None:
     for edit in edits:
         if edit.new.state not in IN_FLIGHT:
             _landed(board, ledger, edit)
+        elif edit.new.answer is Answer.TWIN and edit.old.answer is None:
+            record_native_id(ledger.job, edit.first, edit.new)
     for position, site, task, actions in deeds:
         for action in actions:
             _order(board, site, job_id, position, task, action, now)
@@ -83,7 +86,7 @@ def _gather(board: Board, site: Site, ledger: Ledger, position: int, task: Task,
         seen.claim, seen.end = markers.read_attempt(claim_file)
         workspace = job.task_workspace(position)
         # GRIA's names may still show an earlier attempt, and do not tell of a timeout: they are the last resort.
-        waited = task.answer is not Answer.UNKNOWN and board.now() - (task.gone_at or board.now()) >= seen.grace
+        waited = task.answer in (None, Answer.NOT_FOUND) and board.now() - (task.gone_at or board.now()) >= seen.grace
         trusted = task.attempt == 1 and (waited or ledger.recipes[task.recipe].portal)
         if trusted and not seen.end and not (seen.claim and seen.claim.void):
             seen.end = markers.read_exit_marker(workspace)

@@ -146,7 +146,8 @@ def fold(workspace: str) -> None:
                     return
             elif name not in (STARTED, EXIT_CODE, ENDED, ENVIRONMENT) and not name.startswith((".claim.", "job-task-")):
                 return
-        for name in names:
+        # The environment goes first: without it a late copy of the job file stops, even if it finds no claim.
+        for name in sorted(names, key=lambda name: name != ENVIRONMENT):
             os.unlink(name, dir_fd=directory)
         os.rmdir(workspace)
     except OSError:

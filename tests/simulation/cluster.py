@@ -55,7 +55,7 @@ class Cluster:
         while element.word is _PENDING:
             element.word, element.signal, element.fate = Word(Phase.RUNNING), None, None
             for blow, word in _BLOWS.items():
-                if world.strikes(blow, 0.4):
+                if world.strikes(blow):
                     world.start(self._strike(element, blow, word), world.dice.choice([0, 0.2, 1, 3]))
                     break
             code = yield from nodes.job_file(world, self.audit, element)
@@ -125,6 +125,8 @@ class ModelBackend(Backend):
             if world.strikes("late request", 2):
                 world.start(cluster.accept_late(request.token, slots))
                 return Unknown("timed out")
+            if len(slots) == 1 and world.strikes("twin"):
+                cluster.accept(request.token, slots)
             return Accepted(cluster.accept(request.token, slots))
 
         try:

@@ -21,6 +21,7 @@ LAG_S = GRACE_S - 2 * SKEW_S - 0.5
 FAULTS = (
     "kill", "freeze", "full disk", "outage", "slow call", "lost reply", "lost request", "late request", "full queue",
     "refusal", "late file", "lost bell", "race", "preemption", "requeue", "node failure", "removal", "skew",
+    "twin",
 )  # fmt: skip
 
 current = ContextVar("process", default=None)

@@ -1,0 +1,30 @@
+import pytest
+
+from tests.simulation import history
+from tests.simulation.audit import BrokenPromise
+from tests.simulation.mutants import MUTANTS
+from tests.simulation.world import FAULTS
+
+
+def test_the_promises_hold_in_every_history():
+    struck = set()
+    for seed in range(400):
+        played, error = history.run(seed)
+        assert error is None, f"python -m tests.simulation --replay {seed}"
+        struck.update(fault for fault, count in played.world.struck.items() if count)
+    assert struck == set(FAULTS)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_seed_gives_one_history(seed):
+    assert history.run(seed)[0].world.trace == history.run(seed)[0].world.trace
+
+
+@pytest.mark.parametrize(
+    ("safeguard", "harm"),
+    [("claim", "ran twice"), ("void", "ran twice"), ("token", "over while it ran"), ("grace", "did not happen")],
+)
+def test_a_missing_safeguard_is_caught(safeguard, harm):
+    with MUTANTS[safeguard]():
+        errors = (history.run(seed)[1] for seed in range(1000))
+        assert any(isinstance(error, BrokenPromise) and harm in str(error) for error in errors)
