@@ -42,12 +42,33 @@ o_put_aside_last_attempt() {
   )
 }
 
+# o_persist FUNCTION: a disk that is full for a minute should not cost an attempt.
+o_persist() {
+  o_tries=0
+  until "$1"; do
+    o_tries=$((o_tries + 1))
+    [ -z "$o_stop" ] && [ -w "${o_claim%/*}" ] && [ "$o_tries" -le 60 ] || return
+    command -p sleep 1
+  done
+}
+
+o_record_start() { { echo "started $o_native $o_node" && times; } >>"$o_claim"; }
+
+o_record_end() {
+  for o_name in .app_wrapper_exit_code .app_wrapper_ended; do
+    o_clear "$o_workspace/$o_name"
+    echo "$o_code" >"$o_workspace/$o_name"
+  done
+  o_clear "$o_claim.end"
+  { echo "$o_code $o_why $o_warned $o_peak_kib" && times; } >"$o_claim.end"
+}
+
 o_start() {
   [ -d "$o_workspace" ] || o_make_workspaces
   [ "$o_attempt" -eq 1 ] || o_put_aside_last_attempt
   for o_name in .app_wrapper_started .stdout .stderr; do o_clear "$o_workspace/$o_name"; done
   # An attempt that cannot be recorded must not run.
-  true >"$o_workspace/.app_wrapper_started" && { echo "started $o_native $o_node" && times; } >>"$o_claim" || return
+  true >"$o_workspace/.app_wrapper_started" && o_persist o_record_start || return
   o_ring started
 }
 
@@ -90,12 +111,7 @@ o_finish() {
       *) o_code=143 ;;
     esac
   fi
-  for o_name in .app_wrapper_exit_code .app_wrapper_ended; do
-    o_clear "$o_workspace/$o_name"
-    echo "$o_code" >"$o_workspace/$o_name"
-  done
-  o_clear "$o_claim.end"
-  { echo "$o_code $o_why $o_warned $o_peak_kib" && times; } >"$o_claim.end"
+  o_persist o_record_end
   o_ring ended
 }
 

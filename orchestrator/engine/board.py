@@ -189,6 +189,7 @@ class Board:
         offset = ledger.offset
         with ledger.writing(self._patience_s) as append:
             if ledger.offset != offset:
+                self.to_plan.add(ledger.job.id)
                 return False
             append([*entries_for(edits, self.now()), *extra])
         if self.only is not None:
@@ -212,8 +213,8 @@ class Board:
                     return
 
     def note(self, ledger: Ledger, text: str) -> None:
-        if ledger.note != text and not self.commit(ledger, (), [Entry(self.now(), note=text)]):
-            self.to_plan.add(ledger.job.id)
+        if ledger.note != text:
+            self.commit(ledger, (), [Entry(self.now(), note=text)])
 
     def settle(self, ledger: Ledger) -> bool:
         return ledger.settle(self.now(), self._patience_s)

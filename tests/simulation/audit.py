@@ -97,6 +97,8 @@ class Audit:
             require(key[0] in self.cancelled or key in self.excused or job.serves, "nobody cancelled:", key)
         elif verdict.cause is Cause.DEPENDENCY:
             require(job.after or job.after_each, "it depends on nothing:", key)
+        elif verdict.cause is Cause.REJECTED and job.submitter:
+            require(key not in self.results, "a portal was told that a job which ran was not submitted:", key)
         elif key not in self.excused and not self._starved(job):
             require(result, f"a failure ({verdict.cause}) that did not happen:", key)
             require((verdict.cause, verdict.exit_code) == (Cause.EXIT, result), "the exit code was lost:", key)

@@ -182,7 +182,7 @@ class History:
         try:
             job_id = deed() if deed else self._some_job()
             self.home.ring(job_id)
-            if not deed or self.dice.random() < 0.3:
+            if not deed or Ledger(self.home, job_id).job.submitter or self.dice.random() < 0.3:
                 board = self._board(self.home, Silent(), {job_id})
                 board.to_read.extend(self.home.active_ids())
                 supervisor = self._supervisor(board)
@@ -197,23 +197,28 @@ class History:
 
     def _submit(self):
         dice, home = self.dice, self.home
-        kind = dice.choice(["job", "job", "job", "sweep", "packed"])
+        kind = dice.choice(["job", "job", "job", "portal", "sweep", "packed"])
         order = {}
-        if self.audit.accepted and dice.random() < 0.5:
+        is_sweep = kind in ("sweep", "packed")
+        if kind == "portal":
+            order = {"submitter": current.get().identity}
+        elif self.audit.accepted and dice.random() < 0.5:
             parent = self.audit.ledgers[self._some_job()].job
-            each = ["after_each"] * 2 * (parent.is_sweep and kind != "job")
+            each = ["after_each"] * 2 * (parent.is_sweep and is_sweep)
             order = {dice.choice(["after", "after_any", *each]): (str(parent.id),)}
         recipe = Recipe(
             profile=self.profile, site="model", environment="", umask=0o22, resources=Resources(),
-            retries=dice.choice([0, 0, 1, 2]),
+            retries=dice.choice([0, 0, 1, 2]), portal=kind == "portal",
             packing=Packing(dice.randint(1, 2), 1) if kind == "packed" else None,
             max_running=dice.choice([None, None, 2]) if kind == "sweep" else None,
         )  # fmt: skip
         job_id = home.reserve_ids(1)[0]
         job = Job(
             id=job_id, name="j", command=("true",), cwd="/", workspace=home.workspace(self.profile, job_id),
-            created_at=EPOCH + self.world.now, spans=() if kind == "job" else ((0, 3, 1),), **order,
+            created_at=EPOCH + self.world.now, spans=((0, 3, 1),) * is_sweep, **order,
         )  # fmt: skip
+        if recipe.portal:
+            os.makedirs(job.workspace)
         create_journal(home, job, recipe_lines(recipe, Environment({}, {})))
         self.world.written = True
         self.audit.accepted.add(job_id)
