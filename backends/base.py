@@ -92,6 +92,18 @@ class Backend(ABC):
         """The hosts that can take jobs just now; None where a scheduler keeps the queue."""
         return None
 
+    def outage(self) -> str:
+        """Why hosts are missing from `capacity()`."""
+        return ""
+
+    def open_round(self, token: str, staging: Staging) -> None:
+        """Tells of a packed sweep's launch. It is never submitted: allocations that name its directory run it."""
+        return
+
+    def host_of_round(self, directory: str) -> str | None:
+        """The only host that can run a round's allocations, if it matters."""
+        return None
+
     def there(self, path: str) -> str:
         """Where jobs see one of our paths."""
         return path

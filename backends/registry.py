@@ -38,6 +38,17 @@ def backend_class(profile: Profile) -> Any:
 
 def open_backend(profile: Profile, environment: Mapping[str, str], scratch: str) -> Backend:
     kind = backend_class(profile)
+    where = f"backends.{profile.name}"
+    if profile.via and not issubclass(kind, Dialect):
+        raise OrchError(
+            f"{where}.via is for schedulers. To reach ssh hosts through another, set ProxyJump in ssh's config."
+        )
+    if profile.remote_root and not profile.via and (issubclass(kind, Dialect) or profile.type == "local"):
+        raise OrchError(f'{where}.remote_root needs a host to be on: set via, or type = "ssh" with hosts.')
+    if profile.via:
+        from orchestrator.backends.via import ViaBackend
+
+        return ViaBackend(kind(profile), environment, scratch)
     if issubclass(kind, Dialect):
         return BatchBackend(kind(profile), environment, scratch)
     backend: Backend = kind(profile, environment, scratch)

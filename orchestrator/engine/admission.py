@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from orchestrator.core.job import Task
 from orchestrator.core.states import IN_FLIGHT, Cause, State
+from orchestrator.core.text import printable
 from orchestrator.engine import order, outputs, packs, submit
 from orchestrator.engine.board import Board
 from orchestrator.engine.site import Site
@@ -98,7 +99,7 @@ def feed(board: Board, site: Site) -> float | None:
             del site.ready[company]
         if obstacle:
             _explain(board, site, obstacle)
-            return now + 1 if site.backend.capacity() == {} else None
+            return now + 1 if site.backend.capacity() == {} or site.backend.outage() else None
     return None
 
 
@@ -127,9 +128,16 @@ def _launch_next(board: Board, site: Site, line: OrderedDict[int, None]) -> str 
     if room <= 0:
         obstacle = f"It waits for room: {site.profile.name} has max_queued = {cap}."
     elif (hosts := site.backend.capacity()) is not None:
-        host = site.host_for(recipe.resources_for(task), squeeze=recipe.portal)
+        only = site.backend.host_of_round(ledger.job.lanes_directory) if ledger.job.lanes_directory else None
+        host = site.host_for(recipe.resources_for(task), squeeze=recipe.portal, only=only)
+        if host is None and only:
+            line.popitem(last=False)
+            board.plan_at(board.now() + 1, ledger.job.id)
+            _own_reason(board, site, ledger, f"It waits for room on {only}, which holds its sweep.")
+            return None
         if host is None:
             away = f"It waits until {', '.join(site.profile.hosts)} can be reached from the daemon's host."
+            away = f"{away} {printable(site.backend.outage())}".rstrip()
             obstacle = f"It waits for free CPUs or memory on {site.profile.name}." if hosts else away
     if obstacle and ledger.job.submitter == process.own_identity():
         submit.fail_waiting(board, ledger, [(0, 1)], Cause.REJECTED, f"The queue is full. {obstacle}")

@@ -1,6 +1,7 @@
 """The calls that the life cycle asks for, in batches: find a token, win claims, cancel."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -14,6 +15,21 @@ from orchestrator.store import markers
 from orchestrator.store.ledger import FLYING_CODES, LINGERING_CODES, Ledger
 
 Chore = Callable[[Board, Site], Awaitable[None]]
+
+
+class _Outages(dict[str | None, UnreachableError]):
+    """The hosts that failed a chore. It goes on with the others, and fails at its end."""
+
+    @contextmanager
+    def noted(self, host: str | None) -> Iterator[None]:
+        try:
+            yield
+        except UnreachableError as error:
+            self[host] = error
+
+    def report(self) -> None:
+        for error in self.values():
+            raise error
 
 
 def start(board: Board, site: Site, now: float) -> float | None:
@@ -37,9 +53,13 @@ async def _paced(board: Board, site: Site, pace: Pace, chore: Chore) -> None:
         await chore(board, site)
         pace.reset()
     except (UnreachableError, OSError) as error:
+        pool = site.backend.capacity() is not None
+        if not (pool and pace.failures):
+            call = chore.__name__[1:]
+            board.log.warning("backend.unreachable", backend=site.profile.name, call=call, error=str(error))
         site.last_error = str(error)
-        board.log.warning("backend.unreachable", backend=site.profile.name, call=chore.__name__[1:], error=str(error))
-        interval = site.profile.status_interval
+        # A pool rests its dead hosts itself, and the others must not wait.
+        interval = 0.5 if pool else site.profile.status_interval
         pace.back_off(board.now(), min(interval, 5), interval * 2)
     finally:
         pace.busy = False
@@ -62,16 +82,23 @@ def _ranges_by_job(places: Iterable[Place]) -> dict[int, list[tuple[int, int]]]:
 
 
 async def _find(board: Board, site: Site) -> None:
+    outages = _Outages()
     for token in list(site.to_find):
-        # To the back, so that one dead host does not stand in the way of the others.
+        # To the back, so that a token whose search fails does not stand in the way of the others.
         host, places = site.to_find[token] = site.to_find.pop(token)
+        if host in outages:
+            continue
         before = {place: task.state for place, _, task in _current(board, places, FLYING_CODES)}
-        native_id = await site.backend.find(token, host)
+        with outages.noted(host):
+            native_id = await site.backend.find(token, host)
+        if host in outages:
+            continue
         del site.to_find[token]
         for job_id, ranges in _ranges_by_job(places).items():
             _found(board, site, job_id, ranges, token, native_id, before)
         if native_id:
             site.submitting.reset()
+    outages.report()
 
 
 def _found(
@@ -101,17 +128,21 @@ def _found(
 
 async def _void(board: Board, site: Site) -> None:
     places = set(site.to_void)
-    by_host: dict[str | None, list[str]] = {}
-    for (_, position), ledger, task in _current(board, places, FLYING_CODES):
+    by_host: dict[str | None, dict[Place, str]] = {}
+    for place, ledger, task in _current(board, places, FLYING_CODES):
         # A newer attempt has its own claim, which nobody has asked us to win.
         if task.cancel or task.gone_at or task.is_written_off:
-            by_host.setdefault(task.host, []).append(markers.claim_path(ledger.job, position, task))
+            by_host.setdefault(task.host, {})[place] = markers.claim_path(ledger.job, place[1], task)
+    outages = _Outages()
     for host, claims in by_host.items():
-        await site.backend.void(claims, host)
+        with outages.noted(host):
+            await site.backend.void(list(claims.values()), host)
+    places.difference_update(*(by_host[host] for host in outages))
     site.to_void -= places
     site.voided |= places
     for job_id, position in places:
         board.mark(job_id, [position], WITH_END)
+    outages.report()
 
 
 async def _cancel(board: Board, site: Site) -> None:
@@ -119,6 +150,7 @@ async def _cancel(board: Board, site: Site) -> None:
     tokens: dict[str, str] = {}
     to_stop: dict[str | None, list[str]] = {}
     found: dict[str, str | None] = {}
+    outages = _Outages()
     for (_, position), ledger, task in list(_current(board, places, FLYING_CODES + LINGERING_CODES)):
         if not (task.cancel or task.lingering or task.last_word):
             continue
@@ -128,15 +160,20 @@ async def _cancel(board: Board, site: Site) -> None:
         if task.travel is Travel.PACKED or task.answer is Answer.TWIN:
             continue
         if task.native_id is None:
+            if token not in found and task.host not in outages:
+                with outages.noted(task.host):
+                    found[token] = await site.backend.find(token, task.host)
             if token not in found:
-                found[token] = await site.backend.find(token, task.host)
+                continue
             task = replace(task, native_id=found[token], element_id=element_id(site, task, found[token]))
         if native_id := task.native_id_at(position):
             tokens[native_id] = token
     for host, claims in to_stop.items():
-        await site.backend.stop(claims, host)
+        with outages.noted(host):
+            await site.backend.stop(claims, host)
     if tokens:
         await site.backend.cancel(tokens)
+    outages.report()
     site.to_cancel -= places
     site.cancelled_at.update((place, board.now()) for place, _, _ in _current(board, places, FLYING_CODES))
     for job_id, ranges in _ranges_by_job(places).items():

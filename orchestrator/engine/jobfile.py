@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 
 from msgspec import Struct
 
@@ -77,7 +76,7 @@ def render(launch: Launch, backend: Backend, request: Request) -> dict[str, str]
         "\n",
         *(f"{name}={'' if value is None else quote(str(value))}\n" for name, value in settings.items()),
         f'o_native="{backend.traits.own_id}"\numask {launch.recipe.umask:03o}\n',
-        *map(_wrapper, ("attempt", "watch", *["checks"] * bool(settings["o_needs"]), *["lanes"] * packed)),
+        *map(wrappers.source, ("attempt", "watch", *["checks"] * bool(settings["o_needs"]), *["lanes"] * packed)),
         _sweep_function(launch, backend),
     ]
     others = {}
@@ -93,12 +92,6 @@ def render(launch: Launch, backend: Backend, request: Request) -> dict[str, str]
     if not packed:  # lanes inherit their allocation's
         others[f"{launch.directory}/{markers.ENVIRONMENT}"] = _environment_file(launch)
     return {script_path(launch, backend): "".join(parts), **others}
-
-
-@cache
-def _wrapper(name: str) -> str:
-    with open(os.path.join(wrappers.__path__[0], f"{name}.sh")) as file:
-        return "".join(line for line in file if line.strip() and not line.lstrip().startswith("# "))
 
 
 def _settings(launch: Launch, backend: Backend) -> dict[str, object]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from orchestrator.backends.base import Staging
 from orchestrator.core import lifecycle
 from orchestrator.core.evidence import Claim
 from orchestrator.core.job import Job, Packing, Recipe, Task, Travel
@@ -83,7 +84,8 @@ def begin(board: Board, site: Site, ledger: Ledger, runs: Sequence[submit.Run]) 
         edits, members = submit.enlist(launch, ledger, runs, 0, state=State.QUEUED, submitted_at=board.now())
         launch = replace(launch, members=members)
         _, lanes, time_s = shape(site, launch.recipe, launch.resources, launch.size)
-        submit.write_files(replace(launch, lanes=lanes, pack_time_s=time_s), site)
+        written = submit.write_files(replace(launch, lanes=lanes, pack_time_s=time_s), site)
+        site.backend.open_round(launch.token, Staging(launch.directory, written, members, launch.recipe))
     except OSError as error:
         submit.cannot_prepare(board, site, [(ledger, runs)], error)
         board.to_plan.add(ledger.job.id)

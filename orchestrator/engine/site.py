@@ -102,10 +102,12 @@ class Site:
         used_cpus, used_memory = self.used.get(host, (0, 0))
         self.used[host] = used_cpus + cpus * count, used_memory + memory * count
 
-    def host_for(self, resources: Resources, *, squeeze: bool) -> str | None:
+    def host_for(self, resources: Resources, *, squeeze: bool, only: str | None = None) -> str | None:
         """The least busy host that has room. With `squeeze`, room does not matter."""
         best: tuple[float, str] | None = None
         for host, capacity in (self.backend.capacity() or {}).items():
+            if only not in (None, host):
+                continue
             cpus, memory = self.used.get(host, (0, 0))
             fits = cpus + resources.cpus_per_node <= capacity.cpus and (
                 not capacity.memory_mib or memory + (resources.node_memory_mib or 0) <= capacity.memory_mib

@@ -143,12 +143,34 @@ async def _submit(board: Board, site: Site, launch: Launch, host: str | None, th
     try:
         if launch.members:
             outcome = await _hand_over(site, launch, host, throttle)
-            _pace(board, site, launch, outcome)
+            # startJob has one try, which a dead host must not use up.
+            while isinstance(outcome, Deferred) and launch.recipe.portal and _is_passed_over(site, host):
+                if not (host := _move(board, site, launch)):
+                    break
+                outcome = await _hand_over(site, launch, host, throttle)
+            if isinstance(outcome, Accepted) or not _is_passed_over(site, host):
+                _pace(board, site, launch, outcome)
             _record(board, site, launch, outcome)
     finally:
         site.submissions -= 1
         for job_id, position, depth in board.launching.pop(launch.token):
             board.mark(job_id, [position], depth)
+
+
+def _is_passed_over(site: Site, host: str | None) -> bool:
+    """Then its failure is no reason for the other hosts to wait."""
+    return host is not None and host not in (site.backend.capacity() or {})
+
+
+def _move(board: Board, site: Site, launch: Launch) -> str | None:
+    if host := site.host_for(launch.resources, squeeze=True):
+        board.update(
+            launch.members[0].job.id,
+            [(0, 1)],
+            FLYING_CODES,
+            lambda _, task: replace(task, host=host) if task.token == launch.token else task,
+        )
+    return host
 
 
 async def _hand_over(site: Site, launch: Launch, host: str | None, throttle: int | None) -> Outcome:

@@ -1,0 +1,261 @@
+"""`remote_root`: sends launches to a host with a file system of its own, and keeps our copy of their files fresh."""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import IO
+
+import anyio
+import msgspec
+
+from orchestrator import wrappers
+from orchestrator.backends import landing, staging
+from orchestrator.backends.base import Staging
+from orchestrator.backends.connection import Shell, Transfer, UnsentError, holding
+from orchestrator.backends.dialect import UnreachableError, answered
+from orchestrator.backends.landing import Landing
+from orchestrator.backends.staging import Layout, Plan
+from orchestrator.core.errors import OrchError
+from orchestrator.core.profile import Profile
+from orchestrator.core.text import quote
+from orchestrator.store import markers
+from orchestrator.store.home import Home
+from orchestrator.system import files
+
+_QUICKEST_S, _SLOWEST_S = 0.1, 2  # between reports: it slows while there is no news
+_IDLE_SHARE = 3  # a host rests this many times as long as its report took
+_CLAIM = re.compile(r"\.claim\.([\w-]+)\.(\d+)")
+
+
+class Mirror:
+    """Each launch that may yet have news has a plan on disk, so that any of our processes can carry on with it."""
+
+    def __init__(self, profile: Profile, scratch: str, shell: Callable[[str | None], Shell]) -> None:
+        self._home = Home(os.path.dirname(os.path.dirname(scratch)))
+        self.layout = Layout(profile, self._home)
+        self.first_index = 0
+        self._scratch = scratch
+        self._shell = shell
+        self._plans: dict[str, Plan] = {}
+        self._sent: dict[str | None, anyio.Event] = {}
+        self._check_doorbell: Callable[[], None] = lambda: None
+
+    def enrol(self, token: str, launch: Staging, host: str | None) -> Plan:
+        plan = self._plans[token] = Plan(
+            token=token,
+            host=host,
+            made_at=time.time(),
+            directory=launch.directory,
+            files=tuple(launch.files),
+            workspaces=tuple({member.job.workspace for member in launch.members}),
+            slots=staging.slots_of(self._home, launch, self.first_index),
+            portal=launch.recipe.portal,
+            umask=launch.recipe.umask,
+        )
+        files.make_private_directory(self._scratch)
+        # Unlike msgspec, json keeps the bytes of a path that is not UTF-8.
+        files.replace(self._path(token, "plan"), json.dumps(msgspec.to_builtins(plan)).encode(), durable=True)
+        return plan
+
+    def withdraw(self, token: str) -> None:
+        """Forgets a launch. One that never started can then be voided without its host."""
+        self._plans.pop(token, None)
+        for kind in ("plan", "done", "sent", "lock"):
+            files.remove(self._path(token, kind))
+
+    def host_of(self, token: str) -> str | None:
+        plan = self._plan(token)
+        return plan.host if plan else None
+
+    async def send(self, token: str, launch: Staging, host: str | None) -> None:
+        """Raises UnsentError, or OrchError for what a second try would not mend."""
+        lanes = launch.members[0].job.lanes_directory
+        if lanes and (shared := self._plan(os.path.basename(lanes))):
+            async with holding(self._path(shared.token, "lock")):
+                if not os.path.exists(self._path(shared.token, "sent")):
+                    await self._upload(shared)
+                    files.create(self._path(shared.token, "sent"))
+        async with self._enrolling():
+            if any(name.startswith(f".claim.{token}.") for name in os.listdir(launch.directory)):
+                raise UnsentError("It was called off before it was sent.")
+            plan = self.enrol(token, launch, host)
+        await self._upload(plan)
+        if host in self._sent:
+            self._sent[host].set()
+
+    async def _upload(self, plan: Plan) -> None:
+        shell, root = self._shell(plan.host), quote(self.layout.root)
+        with tempfile.TemporaryFile(dir=self._scratch) as archive:
+            await anyio.to_thread.run_sync(staging.pack, plan, self.layout, archive)
+            archive.flush()
+            script = f"umask 077 && mkdir -p {root} && cd {root} && tar -xof -"
+            reply = await shell.run(script, transfer=Transfer(source=_path_of(archive)))
+        if reply.exit_code is None:
+            raise UnsentError(reply.words)
+        if reply.exit_code:
+            raise OrchError(f"Its files cannot be put under remote_root: {reply.words}")
+
+    async def void(self, claims: Sequence[str]) -> None:
+        for host, lines in self._commands("o_void", claims).items():
+            await self.fetch(host, first=lines, full=True)
+        # The others were never sent, or have their fate here already.
+        async with self._enrolling():
+            markers.void(claim for claim in claims if not self._plan(_token_of(claim)))
+
+    def _enrolling(self) -> AbstractAsyncContextManager[None]:
+        """A launch is either sent or voided here, never both."""
+        files.make_private_directory(self._scratch)
+        return holding(f"{self._scratch}/enrolling")
+
+    async def stop(self, claims: Sequence[str]) -> None:
+        for host, lines in self._commands("o_stop", claims).items():
+            answered(await self._shell(host).run(f'{wrappers.source("mirror")}eval "$(cat)"', os.fsencode(lines)))
+
+    async def discard(self, directory: str) -> None:
+        token = os.path.basename(directory)
+        if plan := self._plan(token):
+            with suppress(UnreachableError, OSError):  # what stays behind has all its claims taken
+                there = quote(self.layout.there(directory))
+                await self._shell(plan.host).run(f"mv {there} {there}.spent; rm -rf {there}.spent")
+            self.withdraw(token)
+
+    def _commands(self, function: str, claims: Sequence[str]) -> dict[str | None, str]:
+        by_token: dict[str, list[str]] = {}
+        for claim in claims:
+            by_token.setdefault(_token_of(claim), []).append(os.path.basename(claim))
+        lines: dict[str | None, str] = {}
+        for token, names in by_token.items():
+            if plan := self._plan(token):
+                words = map(quote, (self.layout.there(plan.directory), *names))
+                lines[plan.host] = f"{lines.get(plan.host, '')}{function} {' '.join(words)}\n"
+        return lines
+
+    async def serve(self, hosts: Sequence[str | None], check_doorbell: Callable[[], None]) -> None:
+        self._check_doorbell = check_doorbell
+        async with anyio.create_task_group() as followers:
+            for host in hosts:
+                followers.start_soon(self._follow, host)
+
+    async def _follow(self, host: str | None) -> None:
+        pause, full = _QUICKEST_S, True
+        while True:
+            self._sent[host] = sent = anyio.Event()
+            began = anyio.current_time()
+            try:
+                news, full = await self.fetch(host, full=full), False
+            except (UnreachableError, OSError):  # the next query reports it
+                news, full, pause = False, True, _SLOWEST_S
+            await anyio.sleep(min(max(_QUICKEST_S, (anyio.current_time() - began) * _IDLE_SHARE), 10))
+            pause = _QUICKEST_S if news or sent.is_set() else min(pause * 1.3, _SLOWEST_S)
+            with anyio.move_on_after(pause - _QUICKEST_S):
+                await sent.wait()
+
+    async def fetch(self, host: str | None, *, full: bool, first: str = "") -> bool:
+        """One round trip, which runs `first` and brings back what is new. True if there was anything."""
+        if not any(self._open_plans(host)):
+            return False
+        async with holding(self._path(hashlib.sha256(repr(host).encode()).hexdigest()[:16], "fetching")):
+            cut, plans = os.urandom(12).hex(), list(self._open_plans(host))
+            lines, landings = [f"umask 077\no_cut={cut} o_full={'yes' * full} o_number=0\n{first}"], []
+            for number, (plan, done) in enumerate(plans):
+                offsets = _offsets(plan, done)
+                landings.append(Landing(plan, offsets))
+                lines += (f"o_have_{number}_{slot}='{out} {err}'" for slot, (out, err) in offsets.items())
+                there = quote(self.layout.there(plan.directory))
+                lines.append(f"o_report {number} {there} {plan.token} '{_ranges(done)}'")
+            lines.append("o_section 0 end")
+            with tempfile.TemporaryFile(dir=self._scratch) as report:
+                script, request = f'{wrappers.source("mirror")}eval "$(cat)"', os.fsencode("\n".join(lines))
+                reply = await self._shell(host).run(script, request, Transfer(sink=_path_of(report)))
+                if reply.exit_code != 0:
+                    raise UnreachableError(reply.words)
+                news, failure = await anyio.to_thread.run_sync(_land, report, cut, landings)
+            for (plan, _), landed in zip(plans, landings, strict=True):
+                self._announce(plan, landed)
+        if news:
+            self._check_doorbell()
+        if failure:
+            raise failure
+        return news
+
+    def _announce(self, plan: Plan, landed: Landing) -> None:
+        if landed.finished and os.path.exists(self._path(plan.token, "plan")):
+            with open(self._path(plan.token, "done"), "a") as done:
+                done.write("".join(f" {slot}." for slot in landed.finished))
+        for number in landed.started | landed.finished:
+            slot = plan.slots[number]
+            ended = number in landed.finished and not os.path.isdir(plan.claim(number))
+            ring = f"{slot.job}.{slot.position}.{slot.attempt}.{'ended' if ended else 'started'}"
+            with suppress(OSError):
+                files.create(f"{self.layout.work_root}/bell/{ring}")
+
+    def _open_plans(self, host: str | None) -> Iterator[tuple[Plan, set[int]]]:
+        """Each with the slots that have no more to tell."""
+        try:
+            tokens = [name.removesuffix(".plan") for name in os.listdir(self._scratch) if name.endswith(".plan")]
+        except FileNotFoundError:
+            return
+        self._plans = {token: plan for token in tokens if (plan := self._plans.get(token) or self._plan(token))}
+        for plan in [plan for plan in self._plans.values() if plan.host == host]:
+            # The dot shows that a number was written whole.
+            done = set(map(int, re.findall(r"(\d+)\.", markers.read_tail(self._path(plan.token, "done"), 2**24))))
+            jobs = {slot.job for slot in plan.slots}
+            if not os.path.isdir(plan.directory):
+                self.withdraw(plan.token)
+            elif len(done) < len(plan.slots) and any(os.path.exists(self._home.active_path(job)) for job in jobs):
+                yield plan, done
+            elif plan.directory == plan.slots[0].workspace:  # the others are kept for `discard`
+                self.withdraw(plan.token)
+
+    def _plan(self, token: str) -> Plan | None:
+        if token not in self._plans:
+            with suppress(FileNotFoundError), open(self._path(token, "plan")) as file:
+                self._plans[token] = msgspec.convert(json.load(file), Plan)
+        return self._plans.get(token)
+
+    def _path(self, name: str, kind: str) -> str:
+        return f"{self._scratch}/{name}.{kind}"
+
+
+def _land(report: IO[bytes], cut: str, landings: Sequence[Landing]) -> tuple[bool, Exception | None]:
+    """Whether there was news, and what went wrong. One launch's trouble does not keep back the others."""
+    news, failures = False, dict[int, Exception]()
+    for number, slot, kind, content in landing.sections(report, cut):
+        news = True
+        if number < len(landings) and number not in failures:
+            try:
+                landings[number].take(slot, kind, content)
+            except (OSError, UnreachableError) as error:
+                failures[number] = error
+    return news, next(iter(failures.values()), None)
+
+
+def _offsets(plan: Plan, done: Collection[int]) -> dict[int, list[int]]:
+    """How much we have of the logs of each task that runs."""
+    claims = (_CLAIM.fullmatch(name) for name in os.listdir(plan.directory))
+    numbers = (int(claim[2]) for claim in claims if claim and claim[1] == plan.token)
+    return {
+        number: [landing.log_size(plan.slots[number], name) for name in landing.LOGS]
+        for number in numbers
+        if number not in done and number < len(plan.slots) and "\n" in markers.read_tail(plan.claim(number))
+    }
+
+
+def _ranges(numbers: Collection[int]) -> str:
+    firsts = sorted(number for number in numbers if number - 1 not in numbers)
+    lasts = sorted(number for number in numbers if number + 1 not in numbers)
+    return "".join(f"{first}-{last} " for first, last in zip(firsts, lasts, strict=True))
+
+
+def _token_of(claim: str) -> str:
+    return claim.rsplit(".", 2)[1]
+
+
+def _path_of(file: IO[bytes]) -> str:
+    """By which a child can open a file that has no name, and so cannot be left behind."""
+    return f"/proc/{os.getpid()}/fd/{file.fileno()}"
