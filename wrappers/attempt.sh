@@ -28,7 +28,8 @@ o_clear() {
   if [ -e "$1" ] || [ -h "$1" ]; then command -p rm -rf -- "$1"; fi
 }
 
-o_ring() { true 2>/dev/null >"$o_bell/$o_bell_name.$o_attempt.$1"; }
+# The doorbell may be out of the node's sight.
+o_ring() { true 2>/dev/null >"$o_bell/$o_bell_name.$o_attempt.$1" || true; }
 
 o_put_aside_last_attempt() {
   [ -f "$o_workspace/.attempts/current" ] && read -r o_last <"$o_workspace/.attempts/current" || o_last=1
