@@ -21,6 +21,7 @@ from orchestrator.backends.dialect import UnreachableError, answered
 from orchestrator.backends.landing import Landing
 from orchestrator.backends.staging import Layout, Plan
 from orchestrator.core.errors import OrchError
+from orchestrator.core.job import Travel
 from orchestrator.core.profile import Profile
 from orchestrator.core.text import quote
 from orchestrator.store import markers
@@ -54,6 +55,7 @@ class Mirror:
             files=tuple(launch.files),
             workspaces=tuple({member.job.workspace for member in launch.members}),
             slots=staging.slots_of(self._home, launch, self.first_index),
+            packed=launch.members[0].task.travel is Travel.PACKED,
             portal=launch.recipe.portal,
             umask=launch.recipe.umask,
         )
@@ -101,6 +103,12 @@ class Mirror:
             raise OrchError(f"Its files cannot be put under remote_root: {reply.words}")
 
     async def void(self, claims: Sequence[str]) -> None:
+        for token in set(map(_token_of, claims)):
+            if (plan := self._plan(token)) and plan.packed:
+                async with holding(self._path(token, "lock")):
+                    if not os.path.exists(self._path(token, "sent")):  # then these will cross with the rest
+                        markers.void(claim for claim in claims if _token_of(claim) == token)
+        claims = [claim for claim in claims if not os.path.isdir(claim)]
         for host, lines in self._commands("o_void", claims).items():
             await self.fetch(host, first=lines, full=True)
         # The others were never sent, or have their fate here already.

@@ -44,6 +44,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     files: tuple[str, ...]
     workspaces: tuple[str, ...]  # of its jobs; a sweep's tasks make their own
     slots: tuple[Slot, ...]
+    packed: bool
     portal: bool  # then all the workspace crosses, and its links are not ours to follow
     umask: int
 
@@ -131,6 +132,8 @@ class _Packer:
         lines = []
         for number, slot in enumerate(plan.slots):
             workspace = layout.name(slot.workspace)
+            if os.path.isdir(plan.claim(number)):
+                self._directory(layout.name(plan.claim(number)))
             for path in (*slot.inputs, *slot.outputs):
                 if path.partition("/")[0] == "..":
                     raise OrchError(
