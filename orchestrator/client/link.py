@@ -105,6 +105,13 @@ class Link:
                 self._act_alone(job_ids)  # the daemon is frozen, or very busy
                 return
 
+    def sync_alone_if_need_be(self, job_ids: Collection[int]) -> None:
+        """Like `sync`, but never waits for a daemon to start."""
+        self._connection = self._connection or connect(self.home)
+        if self._connection:
+            return self.sync(job_ids)
+        return self._act_alone(job_ids, read_all=False)
+
     def changes(self, timeout: float) -> set[int] | None:
         """Waits for news. Gives the ids that changed, or None if any may have."""
         if self._changed == set():
@@ -203,12 +210,14 @@ class Link:
         argv = [sys.executable, "-P", "-m", "orchestrator.daemon", self.home.path, "once"]
         subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False)
 
-    def _act_alone(self, job_ids: Collection[int]) -> None:
+    def _act_alone(self, job_ids: Collection[int], *, read_all: bool = True) -> None:
         """Safe beside a daemon, as intents, claims and verdicts are each written once."""
         from orchestrator.engine.supervisor import act_alone
         from orchestrator.system.log import file_logger
 
         if active := {job_id for job_id in job_ids if os.path.exists(self.home.active_path(job_id))}:
-            board = act_alone(self.home, file_logger(lease.log_path(self.home)), active, launches=True, read_all=True)
+            board = act_alone(
+                self.home, file_logger(lease.log_path(self.home)), active, launches=True, read_all=read_all
+            )
             for job_id in board.written:
                 self.home.ring(job_id)

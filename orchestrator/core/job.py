@@ -27,7 +27,6 @@ class Recipe(Struct, frozen=True, omit_defaults=True, kw_only=True):
     environment: str  # a digest of the Environment
     umask: int
     resources: Resources
-    mapped: tuple[str, ...] = ()  # constraints that the profile turned into directives
     shell: bool = False
     setup: tuple[str, ...] = ()
     container: str | None = None

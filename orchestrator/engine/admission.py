@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Hashable
 
+from orchestrator.core.errors import OrchError
 from orchestrator.core.job import Task
 from orchestrator.core.states import IN_FLIGHT, Cause, State
 from orchestrator.core.text import printable
@@ -10,7 +11,8 @@ from orchestrator.engine import order, outputs, packs, submit
 from orchestrator.engine.board import Board
 from orchestrator.engine.site import Site
 from orchestrator.engine.submit import Batch, Run
-from orchestrator.store.ledger import WAITING_CODES, Ledger
+from orchestrator.inputs.constraints import with_profile
+from orchestrator.store.ledger import WAITING_CODES, DamagedError, Ledger
 from orchestrator.system import process
 
 SWEEP_WINDOW = 20_000  # tasks of one sweep that a scheduler is given at a time
@@ -21,7 +23,7 @@ _EXPLAIN_AGAIN_S = 30
 def offer(board: Board, ledger: Ledger) -> None:
     """Puts a job in line at its site, if any of its tasks may start."""
     job = ledger.job
-    if not ledger.count(State.WAITING) or not order.may_start(board, ledger):
+    if not ledger.count(State.WAITING) or _is_impossible(board, ledger) or not order.may_start(board, ledger):
         return None
     if board.only is not None and job.is_sweep:
         return board.note(ledger, ledger.note or "It waits for the daemon.")
@@ -37,6 +39,22 @@ def offer(board: Board, ledger: Ledger) -> None:
     site.ready.setdefault(_company(board, site, ledger, task), OrderedDict())[job.id] = None
     site.unexplained.add(job.id)
     return None
+
+
+def _is_impossible(board: Board, ledger: Ledger) -> bool:
+    """Fails a new job at once if its back end can never take it, rather than when its turn comes."""
+    if ledger.count(State.WAITING) < len(ledger.codes) or ledger.note:
+        return False
+    task = ledger.task()
+    recipe = ledger.recipes[task.recipe]
+    try:
+        board.site(ledger, task).backend.check(with_profile(recipe.resources, recipe.profile)[0])
+    except DamagedError:
+        raise
+    except OrchError as error:
+        submit.fail_waiting(board, ledger, [(0, len(ledger.codes))], Cause.REJECTED, str(error))
+        return True
+    return False
 
 
 def _await_submitter(board: Board, ledger: Ledger) -> None:

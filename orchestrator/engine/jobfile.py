@@ -30,6 +30,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     work_root: str
     recipe: Recipe
     resources: Resources
+    mapped: frozenset[str]  # constraints that the profile turned into directives
     environment: Environment
     members: Sequence[Member]
     lanes: int = 0
@@ -100,7 +101,7 @@ def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
     packed = launch.travel is Travel.PACKED
     scheduled = traits.scheduled and not packed
     wanted = {"disk": resources.disk_mib, "cpu-speed": resources.cpu_mhz, "arch": resources.architecture}
-    met = {*traits.expresses, *recipe.mapped}
+    met = {*traits.expresses, *launch.mapped}
     needs = {key: None if key in met else value for key, value in wanted.items()}
     memory = None if scheduled or job.serves else resources.node_memory_mib
     environment_file = there(f"{launch.directory}/{markers.ENVIRONMENT}")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from orchestrator.backends.base import Staging
+from orchestrator.backends.base import Backend
 from orchestrator.core import lifecycle
 from orchestrator.core.evidence import Claim
 from orchestrator.core.job import Job, Packing, Recipe, Task, Travel
@@ -41,12 +42,12 @@ _DEFAULT_PACK_TIME_S = 3600
 _QUEUED = bytes([CODE[State.QUEUED]])
 
 
-def shape(site: Site, recipe: Recipe, resources: Resources, tasks: int) -> tuple[int, int, int | None]:
+def shape(backend: Backend, recipe: Recipe, resources: Resources, tasks: int) -> tuple[int, int, int | None]:
     """How many allocations, of how many lanes, for how long."""
     packing = recipe.packing or Packing(1)
     allocations, lanes = packing.allocations, packing.lanes
     if not lanes:
-        hosts = list((site.backend.capacity() or {}).values())
+        hosts = list((backend.capacity() or {}).values())
         lanes = 1
         if hosts:
             lanes = hosts[0].cpus // resources.cpus_per_node
@@ -83,7 +84,7 @@ def begin(board: Board, site: Site, ledger: Ledger, runs: Sequence[submit.Run]) 
         launch = submit.prepare(board, site, [(ledger, runs)], Travel.PACKED)
         edits, members = submit.enlist(launch, ledger, runs, 0, state=State.QUEUED, submitted_at=board.now())
         launch = replace(launch, members=members)
-        _, lanes, time_s = shape(site, launch.recipe, launch.resources, launch.size)
+        _, lanes, time_s = shape(site.backend, launch.recipe, launch.resources, launch.size)
         written = submit.write_files(replace(launch, lanes=lanes, pack_time_s=time_s), site)
         site.backend.open_round(launch.token, Staging(launch.directory, written, members, launch.recipe))
     except OSError as error:
@@ -157,7 +158,7 @@ def _unless_cancelled(task: Task, now: float) -> Task:
 def _supply(board: Board, ledger: Ledger, token: str, task: Task, allocations: dict[int, Task], live: int) -> None:
     site, recipe = board.site(ledger, task), ledger.recipes[task.recipe]
     history, resources = ledger.allocations[token], recipe.resources_for(task)
-    wanted, lanes, time_s = shape(site, recipe, resources, history[0].unclaimed)
+    wanted, lanes, time_s = shape(site.backend, recipe, resources, history[0].unclaimed)
     if live >= min(wanted, ceil_div(ledger.count(State.QUEUED), lanes)) or token in board.given_up:
         return
     unclaimed = _count_unclaimed(board, ledger, token, task.launch_directory or "")
@@ -179,7 +180,6 @@ def _supply(board: Board, ledger: Ledger, token: str, task: Task, allocations: d
         environment=recipe.environment,
         umask=recipe.umask,
         resources=allocation_resources(resources, lanes, time_s),
-        mapped=recipe.mapped,
         setup=recipe.setup,
         runs_lanes=True,
     )

@@ -20,6 +20,7 @@ from orchestrator.engine.board import WITH_END, Board
 from orchestrator.engine.jobfile import Launch
 from orchestrator.engine.queries import FIRST_QUERY_DELAY_S
 from orchestrator.engine.site import Site
+from orchestrator.inputs.constraints import with_profile
 from orchestrator.store import markers, rows
 from orchestrator.store.ledger import FLYING_CODES, WAITING_CODES, Edit, Ledger
 from orchestrator.system import files, process
@@ -48,13 +49,15 @@ def prepare(board: Board, site: Site, batch: Batch, travel: Travel) -> Launch:
             files.make_private_directory(path)
     environment = ledger.environment(task.recipe)
     site.backend.environment = environment.inherited
+    resources, mapped = with_profile(recipe.resources_for(task), recipe.profile)
     return Launch(
         token=token,
         travel=travel,
         directory=directory,
         work_root=site.work_root,
         recipe=recipe,
-        resources=recipe.resources_for(task),
+        resources=resources,
+        mapped=mapped,
         environment=environment,
         members=(),
     )

@@ -20,6 +20,7 @@ APP_ENDED = (".app_ended", ".app-end")
 STDOUT = ".stdout"
 STDERR = ".stderr"
 LOG = ".orch.log"
+JOB_ID = ".orch.job"
 ENVIRONMENT = ".orch.env"
 EARLIER_ATTEMPTS = ".attempts"
 UNKNOWN_CODE = 255
@@ -141,8 +142,7 @@ def fold(workspace: str) -> None:
         names = os.listdir(directory)
         for name in names:
             if name in (STDOUT, STDERR) or name.startswith(".scheduler."):
-                # Opening it makes a network file system ask the server for its size.
-                if (found := files.read_regular(f"{workspace}/{name}", 1)) is None or found[0]:
+                if not files.is_empty(f"{workspace}/{name}"):
                     return
             elif name not in (STARTED, EXIT_CODE, ENDED, ENVIRONMENT) and not name.startswith((".claim.", "job-task-")):
                 return

@@ -13,6 +13,7 @@ from orchestrator.core.text import printable
 def run_command(name: str, command: Callable[[], int]) -> NoReturn:
     """Turns expected failures into a message and an exit code."""
     try:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         code = command()
         sys.stdout.flush()
     except BrokenPipeError:

@@ -115,6 +115,23 @@ def read_regular(path: str, limit: int, *, tail: bool = False) -> tuple[bytes, f
         os.close(descriptor)
 
 
+def fresh_size(descriptor: int) -> int:
+    """Network file systems cache sizes. Setting an attribute, even to what it is, makes them ask the server."""
+    with suppress(OSError):
+        os.fchmod(descriptor, stat.S_IMODE(os.fstat(descriptor).st_mode))
+    return os.fstat(descriptor).st_size
+
+
+def is_empty(path: str) -> bool:
+    descriptor = open_regular(path)
+    if descriptor is None:
+        return False
+    try:
+        return not fresh_size(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def read_user_text(path: str, limit: int) -> str:
     """A UTF-8 file that a user named, or stdin for `-`. Lines end in LF, and bytes that are not UTF-8 survive."""
     try:

@@ -1,0 +1,27 @@
+"""orch clean"""
+
+import argparse
+import time
+
+from orchestrator.cli.output import tell
+from orchestrator.client.cleaning import clean
+from orchestrator.client.session import Session
+from orchestrator.core.units import parse_seconds
+
+EXAMPLES = "orch clean --older-than 30d"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--older-than", required=True, metavar="TIME", help="jobs that ended longer ago than this")
+    parser.add_argument("--dry-run", action="store_true", help="print their ids and remove nothing")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    before = time.time() - parse_seconds(arguments.older_than)
+    with Session() as session:
+        session.link.sync(session.home.active_ids()[:1000])
+        removed = sorted(clean(session.home, before, tell, dry_run=arguments.dry_run))
+    for job_id in removed:
+        print(job_id)
+    tell(f"{'would remove' if arguments.dry_run else 'removed'} {len(removed)} jobs.")
+    return 0

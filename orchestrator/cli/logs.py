@@ -1,0 +1,50 @@
+"""orch logs"""
+
+import argparse
+
+from orchestrator.cli.output import relay, tell
+from orchestrator.client import logs
+from orchestrator.client.references import Target
+from orchestrator.client.session import Session
+from orchestrator.core.errors import UsageError
+from orchestrator.core.states import FINAL
+from orchestrator.store import markers
+
+EXAMPLES = """
+orch logs -f last
+orch logs --stderr 12.7
+orch logs --attempt 1 12
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", help="for a sweep: the output of every task, in their order")
+    parser.add_argument("-f", "--follow", action="store_true", help="go on until the job has ended")
+    parser.add_argument("--attempt", type=int, metavar="N", help="an earlier attempt's output")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--stdout", dest="only", action="store_const", const=markers.STDOUT, help="only its stdout")
+    only.add_argument(
+        "--stderr", dest="only", action="store_const", const=markers.STDERR, help="only its stderr, on stdout"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    streams = [arguments.only] if arguments.only else logs.STREAMS
+    with Session() as session:
+        [target] = session.current([arguments.id])
+        for position in range(*target.bounds):
+            task = Target(target.ledger, position) if target.is_sweep else target
+            latest = logs.last_started_attempt(task)
+            if arguments.attempt is not None and not 1 <= arguments.attempt <= (latest or 0):
+                if target.is_sweep:
+                    continue
+                raise UsageError(f"job {target.id} has started {latest or 'no'} attempts.")
+            if arguments.follow and task.state not in FINAL:
+                relay(logs.follow(session, task, streams, first=arguments.attempt), all_to_stdout=bool(arguments.only))
+            elif latest:
+                relay(
+                    logs.Output(task, arguments.attempt or latest, streams).read(), all_to_stdout=bool(arguments.only)
+                )
+            elif not target.is_sweep:
+                tell(f"job {target.id} has no output, as it has not started; it is {target.state}.")
+    return 0

@@ -1,0 +1,99 @@
+"""Picks the subcommand and imports that one alone."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+from orchestrator import __version__
+from orchestrator.core.errors import UsageError, closest, suggest
+from orchestrator.system.entry import run_command
+
+# Each is a module here, with `configure(parser)`, `run(arguments)` and perhaps EXAMPLES.
+COMMANDS = {
+    "run": "run a job, stream its output and exit with its code",
+    "submit": "submit a job, a sweep or a list of jobs, and print the id",
+    "ls": "list jobs, or the tasks of a sweep",
+    "show": "explain a job: where it stands, why, and what to try",
+    "wait": "wait until jobs have ended",
+    "logs": "print a job's output",
+    "cancel": "cancel jobs or tasks",
+    "retry": "run again what failed, and revive what depended on it",
+    "events": "print or follow the event log",
+    "top": "watch and steer jobs on a live screen",
+    "report": "write an HTML report",
+    "clean": "remove old jobs and their workspaces",
+    "init": "find the scheduler and write a config",
+    "doctor": "run a small job and check each link",
+    "daemon": "run, start or stop the daemon, or ask how it is",
+    "completion": "print a completion script for bash, zsh or fish",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        hint = f"See `{self.prog} --help`."
+        if message.startswith("unrecognized arguments: "):
+            word = message.split()[2].partition("=")[0]
+            if word.startswith("-") and (match := closest(word, self._option_string_actions)):
+                hint = f"Did you mean {match}?"
+        raise UsageError(f"{message}. {hint}")
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    # A given width spares argparse the import of shutil.
+    width = os.get_terminal_size().columns if sys.stdout.isatty() else 100
+    return argparse.RawDescriptionHelpFormatter(prog, max_help_position=28, width=max(60, min(width, 120) - 2))
+
+
+def load(command: str) -> tuple[Any, Parser]:
+    module = import_module(f"orchestrator.cli.{command}")
+    examples = "".join(f"  {line}\n" for line in getattr(module, "EXAMPLES", "").strip().splitlines())
+    parser = Parser(
+        prog=f"orch {command}",
+        description=f"{COMMANDS[command][0].upper()}{COMMANDS[command][1:]}.",
+        epilog=f"examples:\n{examples}" if examples else None,
+        formatter_class=_formatter,
+        allow_abbrev=False,
+    )
+    module.configure(parser)
+    return module, parser
+
+
+def _overview() -> str:
+    commands = "".join(f"  {name:<12}{summary}\n" for name, summary in COMMANDS.items())
+    return (
+        f"usage: orch COMMAND [options]\n\nRuns jobs on a cluster, on ssh hosts or on this machine.\n\ncommands:\n{commands}\n"
+        "examples:\n  orch run -- echo hello\n  orch submit -b slurm --time 1h --array 0-99 -- ./sim --seed {index}\n"
+        "  orch show last\n\n`orch COMMAND --help` tells more."
+    )
+
+
+def _with_raw_values_joined(words: list[str]) -> list[str]:
+    """A directive begins with a dash, which argparse would take for the next option."""
+    end = words.index("--") if "--" in words else len(words)
+    while "--directive" in words[: end - 1]:
+        at = words.index("--directive")
+        words, end = [*words[:at], f"--directive={words[at + 1]}", *words[at + 2 :]], end - 1
+    return words
+
+
+def _dispatch() -> int:
+    command, *rest = sys.argv[1:] or [""]
+    if command == "help" and rest:
+        command, rest = rest[0], ["--help"]
+    if command in ("-h", "--help", "help", "--version", ""):
+        print(
+            f"orch {__version__}" if command == "--version" else _overview(), file=sys.stdout if command else sys.stderr
+        )
+        return 0 if command else 2
+    if command not in COMMANDS:
+        raise UsageError(f"there is no command {command!r}. {suggest(command, COMMANDS)}")
+    module, parser = load(command)
+    code: int = module.run(parser.parse_args(_with_raw_values_joined(rest)))
+    return code
+
+
+def main() -> NoReturn:
+    run_command("orch", _dispatch)

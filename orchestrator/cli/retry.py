@@ -1,0 +1,39 @@
+"""orch retry"""
+
+import argparse
+
+from orchestrator.cli import job_options
+from orchestrator.cli.output import tell
+from orchestrator.client.options import RESOURCES, RUNNING, Options
+from orchestrator.client.records import record
+from orchestrator.client.retry import retry
+from orchestrator.client.session import Session
+from orchestrator.core.states import Cause
+
+EXAMPLES = """
+orch retry 12
+orch retry 14 --cause out_of_memory --mem 32G
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s ID [--cause CAUSE] [options]"
+    parser.add_argument("id", metavar="ID")
+    causes = [cause.value for cause in Cause]
+    parser.add_argument(
+        "--cause", action="append", choices=causes, metavar="CAUSE", help="only what failed for this cause"
+    )
+    parser.add_argument("--json", action="store_true", help="print the job's record")
+    job_options.add_group(parser, "resources", RESOURCES)
+    job_options.add_group(parser, "running, retries and packing", RUNNING)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with Session() as session:
+        [target] = session.current([arguments.id])
+        revived = retry(session, target, arguments.cause or (), Options(job_options.given(arguments)))
+    for job_id, count in revived.items():
+        tell(f"job {job_id} runs again" + (f" for {count} tasks." if count > 1 else "."))
+    target.ledger.refresh()
+    print(record(target).as_json() if arguments.json else target.id)
+    return 0

@@ -1,0 +1,41 @@
+"""`orch clean`: removing old jobs with their workspaces."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from orchestrator.client import portals, references
+from orchestrator.core.states import FINAL
+from orchestrator.store.home import Home
+from orchestrator.store.ledger import DamagedError, Ledger, checkpoint_path
+from orchestrator.store.rows import rows_path
+from orchestrator.system import files
+
+
+def clean(home: Home, before: float, on_damage: Callable[[DamagedError], None], *, dry_run: bool) -> Iterator[int]:
+    """Takes only settled jobs that no remaining job depends on."""
+    needed: set[int] = set()
+    active = set(home.active_ids())
+    for ledger in references.newest_first(home, on_damage):  # a job is always newer than those it depends on
+        job = ledger.job
+        old = ledger.settled and ledger.state in FINAL and ledger.changed_at < before
+        if old and job.id not in needed and job.serves not in active and (dry_run or _remove(ledger)):
+            yield job.id
+        else:
+            needed.update(int(parent.partition(".")[0]) for parent in (*job.after, *job.after_any, *job.after_each))
+
+
+def _remove(ledger: Ledger) -> bool:
+    home, job = ledger.home, ledger.job
+    with ledger.writing():
+        if not ledger.settled or not os.path.exists(home.settled_path(job.id)):
+            return False
+        if job.submitter:
+            portals.forget(home, job)
+        else:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(job.workspace)
+        for path in (rows_path(home, job.id), checkpoint_path(home, job.id), home.settled_path(job.id)):
+            files.remove(path)
+    return True

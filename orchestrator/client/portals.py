@@ -1,0 +1,67 @@
+"""Which job a workspace belongs to. The workspace only hints; the answer comes from ORCH_HOME."""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+
+from orchestrator.client import references
+from orchestrator.client.references import Target
+from orchestrator.core.job import Job
+from orchestrator.store import markers
+from orchestrator.store.home import Home
+from orchestrator.store.ledger import Ledger, NoSuchJobError
+from orchestrator.system import files
+
+
+def _entry(home: Home, workspace: str) -> str:
+    return (
+        f"{home.path}/portals/{hashlib.blake2b(os.fsencode(os.path.realpath(workspace)), digest_size=16).hexdigest()}"
+    )
+
+
+def register(home: Home, workspace: str, job_id: int) -> None:
+    markers.write_marker(workspace, markers.JOB_ID, f"{home.id} {job_id}")
+    files.replace(_entry(home, workspace), b"%d\n" % job_id)
+
+
+def _registered_id(home: Home, workspace: str) -> int | None:
+    found = files.read_regular(_entry(home, workspace), 32)
+    return int(found[0]) if found and found[0].strip().isdigit() else None
+
+
+def forget(home: Home, job: Job) -> None:
+    if _registered_id(home, job.workspace) == job.id:
+        files.remove(_entry(home, job.workspace))
+
+
+def last_job_at(home: Home, workspace: str) -> Ledger | None:
+    """The last job that startJob made at this path, where there may be a new workspace by now."""
+    with suppress(NoSuchJobError):
+        if job_id := _registered_id(home, workspace):
+            return Ledger(home, job_id)
+    return None
+
+
+def left_traces(ledger: Ledger) -> bool:
+    job = ledger.job
+    hint = files.read_regular(f"{job.workspace}/{markers.JOB_ID}", 64)
+    if hint and hint[0] == f"{ledger.home.id} {job.id}\n".encode():
+        return True
+    return os.path.lexists(markers.claim_path(job, 0, ledger.task()))
+
+
+def job_in(home: Home, workspace: str) -> Target | None:
+    """Made through any door."""
+    ledger = last_job_at(home, workspace)
+    if ledger and (left_traces(ledger) or not ledger.settled):
+        return Target(ledger)
+    real = os.path.realpath(workspace)
+    for pattern in (r".*/(\d+)", r".*/(\d+)/\d+/(\d+)"):
+        with suppress(NoSuchJobError):
+            if found := re.fullmatch(pattern, real):
+                target = references.resolve(home, ".".join(found.groups()))
+                job = target.ledger.job
+                if not target.is_sweep and os.path.realpath(job.task_workspace(target.position or 0)) == real:
+                    return target
+    return None

@@ -1,0 +1,143 @@
+"""A job or task as programs see it."""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from orchestrator.client.references import Target
+from orchestrator.core.clock import rfc3339
+from orchestrator.core.job import Task, Travel
+from orchestrator.core.states import FINAL, State
+from orchestrator.store.ledger import DamagedError, Ledger, NoSuchJobError, codes_of
+
+
+class Record(Struct, frozen=True, kw_only=True, gc=False):
+    """docs/commands.md describes the fields."""
+
+    id: str
+    name: str
+    backend: str
+    native_id: str | None
+    workspace: str
+    attempt: int
+    state: str
+    cause: str | None
+    reason: str | None
+    exit_code: int | None
+    submitted_at: str
+    started_at: str | None
+    ended_at: str | None
+    node: str | None = None
+    cpu_seconds: float | None = None
+    peak_memory_mib: int | None = None
+    counts: dict[str, int] | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        fields = msgspec.structs.asdict(self)
+        if self.counts is None:
+            del fields["counts"]
+        return fields
+
+    def as_json(self) -> str:
+        return json.dumps(self.as_dict())
+
+
+def record(target: Target) -> Record:
+    if target.is_sweep:
+        return _of_sweep(target.ledger)
+    position = target.position or 0
+    return of_task(target.ledger, position, target.ledger.task(position))
+
+
+def task_records(ledger: Ledger, states: Collection[State] = tuple(State)) -> Iterator[Record]:
+    for first, stop, task in ledger.runs(codes_of(states)):
+        for position in range(first, stop):
+            yield of_task(ledger, position, task)
+
+
+def _moment(moment: float | None) -> str | None:
+    return None if moment is None else rfc3339(moment)
+
+
+def of_task(ledger: Ledger, position: int, task: Task) -> Record:
+    job, backend = ledger.job, ledger.recipes[task.recipe].profile.name
+    reason = task.reason
+    if task.state is State.WAITING and not reason:
+        reason = ledger.note or "It waits for the daemon to take it up."
+    elif task.state is State.QUEUED:
+        packed = task.travel is Travel.PACKED
+        reason = (
+            "It waits for a free lane."
+            if packed
+            else f"It waits in the queue of {backend}{f': {reason}' if reason else ''}."
+        )
+    if task.cancel and task.state not in FINAL:
+        reason = "It is being cancelled."
+    return Record(
+        id=job.task_id(position),
+        name=job.name,
+        backend=backend,
+        native_id=task.native_id_at(position),
+        workspace=job.task_workspace(position),
+        attempt=task.attempt,
+        state=task.state.value,
+        cause=task.cause and task.cause.value,
+        reason=reason or None,
+        exit_code=task.exit_code,
+        submitted_at=rfc3339(job.created_at),
+        # The node's clock dates these two.
+        started_at=_moment(task.started_at and max(task.started_at, job.created_at)),
+        ended_at=_moment(task.ended_at and max(task.ended_at, job.created_at)),
+        node=task.node,
+        cpu_seconds=task.cpu_s,
+        peak_memory_mib=task.peak_mib,
+    )
+
+
+def allocations(ledger: Ledger) -> Iterator[Ledger]:
+    """Those of a packed sweep's current round."""
+    for entries in ledger.allocations.values():
+        for entry in entries:
+            with suppress(NoSuchJobError, DamagedError):
+                if entry.job:
+                    yield Ledger(ledger.home, entry.job)
+
+
+def _of_sweep(ledger: Ledger) -> Record:
+    job, state = ledger.job, ledger.state
+
+    def example(*states: State) -> Record | None:
+        return next(task_records(ledger, states), None) if ledger.count(*states) else None
+
+    failure = example(State.FAILED)
+    reason = None
+    if state is State.FAILED and failure:
+        reason = f"{ledger.count(State.FAILED)} of {job.size} tasks failed. The first, {failure.id}: {failure.reason}"
+    elif state is State.CANCELLED:
+        reason = f"{ledger.count(State.CANCELLED)} of {job.size} tasks were cancelled."
+    elif state is State.QUEUED and (allocation := next(allocations(ledger), None)):
+        reason = f"Allocation {allocation.job.id}: {record(Target(allocation)).reason or 'It is starting.'}"
+    elif waiting := example(State.QUEUED) if state is State.QUEUED else example(State.WAITING):
+        reason = waiting.reason
+    first = ledger.task(0)
+    ended = state in FINAL
+    return Record(
+        id=str(job.id),
+        name=job.name,
+        backend=ledger.recipe.profile.name,
+        native_id=first.native_id if first.element_id else None,
+        workspace=job.workspace,
+        attempt=1,
+        state=state.value,
+        cause=failure.cause if failure and ended else None,
+        reason=reason,
+        exit_code=0 if state is State.SUCCEEDED else failure.exit_code if failure and ended else None,
+        submitted_at=rfc3339(job.created_at),
+        started_at=_moment(ledger.started_at and max(ledger.started_at, job.created_at)),
+        ended_at=_moment(ledger.changed_at if ended else None),
+        counts={each.value: count for each in State if (count := ledger.count(each))},
+    )

@@ -1,0 +1,79 @@
+"""Finding the job that a user means: by id, `ID.INDEX`, name or `last`."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from orchestrator.core.errors import UsageError, closest
+from orchestrator.core.states import State
+from orchestrator.store.home import Home
+from orchestrator.store.ledger import DamagedError, Ledger, NoSuchJobError
+
+
+class Target(Struct, frozen=True):
+    """A whole job, or one task of a sweep."""
+
+    ledger: Ledger
+    position: int | None = None
+
+    @property
+    def id(self) -> str:
+        return str(self.ledger.job.id) if self.position is None else self.ledger.job.task_id(self.position)
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.position is None and self.ledger.job.is_sweep
+
+    @property
+    def state(self) -> State:
+        return self.ledger.state if self.position is None else self.ledger.state_at(self.position)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return (0, len(self.ledger.codes)) if self.position is None else (self.position, self.position + 1)
+
+
+def newest_first(home: Home, on_damage: Callable[[DamagedError], None] | None = None) -> Iterator[Ledger]:
+    for job_id in home.ids_newest_first():
+        try:
+            yield Ledger(home, job_id)
+        except NoSuchJobError:
+            continue
+        except DamagedError as error:
+            if on_damage:
+                on_damage(error)
+
+
+def resolve(home: Home, reference: str, loaded: dict[int, Ledger] | None = None) -> Target:
+    """`loaded` lets the tasks of one sweep share its ledger."""
+    loaded = {} if loaded is None else loaded
+    found = re.fullmatch(r"(?s)(.*?)(?:\.(\d{1,18}))?", reference.strip())
+    assert found
+    stem, index = found[1], found[2]
+    if not stem:
+        raise UsageError("the job's id is empty. Did the command that should have printed it fail?")
+    if re.fullmatch(r"[0-9]{1,18}", stem):
+        ledger = loaded.get(int(stem)) or Ledger(home, int(stem))
+    else:
+        ledger = _by_name(home, reference.strip(), stem)
+        index = None if ledger.job.name == reference.strip() else index
+    ledger = loaded.setdefault(ledger.job.id, ledger)
+    if index is None:
+        return Target(ledger)
+    if (position := ledger.job.position(int(index))) is None:
+        raise NoSuchJobError(f"job {ledger.job.id} has no task {index}.")
+    return Target(ledger, position)
+
+
+def _by_name(home: Home, whole: str, stem: str) -> Ledger:
+    names = {"last"}
+    for ledger in newest_first(home):
+        job = ledger.job
+        if not job.serves and (stem == "last" or job.name == whole or (job.name == stem and job.is_sweep)):
+            return ledger
+        names.add(job.name)
+    hint = closest(stem, names - {stem})
+    raise NoSuchJobError(
+        f"there is no job {whole!r}. " + (f"Did you mean {hint!r}?" if hint else "`orch ls` lists the jobs.")
+    )
