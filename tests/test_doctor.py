@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests import standins
-from tests.remote.conftest import far, over_ssh, own_sshd, sshd, user  # noqa: F401
+from tests.remote.conftest import far, over_ssh, own_sshd, sshd  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -178,7 +178,7 @@ def _resources(resources: Resources, options: Options) -> Resources:
         resources = replace(
             resources,
             gpus=_naming("gpus", parse_count, count),
-            gpu_type=kind and _naming("gpus", _parse_name, kind) or None,
+            gpu_type=(kind and _naming("gpus", _parse_name, kind)) or None,
         )
     counts = {key: options.parsed(key, parse_count) for key in ("cpus", "nodes", "tasks", "tasks_per_node")}
     names = {key: options.parsed(key, _parse_name) for key in ("queue", "account", "qos")}

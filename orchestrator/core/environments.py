@@ -10,7 +10,17 @@ LOCATORS = (
 )  # fmt: skip
 # An allocation may set these itself, and then its value stands.
 YIELDING = frozenset(
-    ["TMPDIR", "TMP", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "OMP_NUM_THREADS", "NCPUS", "HOSTNAME", "KRB5CCNAME"]
+    [
+        "TMPDIR",
+        "TMP",
+        "CUDA_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "GPU_DEVICE_ORDINAL",
+        "OMP_NUM_THREADS",
+        "NCPUS",
+        "HOSTNAME",
+        "KRB5CCNAME",
+    ]
 )
 _SHELLS_OWN = re.compile(
     r"_|PWD|OLDPWD|SHLVL|IFS|OPTIND|PPID|E?UID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|o_\w+"

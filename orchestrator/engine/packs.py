@@ -9,8 +9,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from orchestrator.backends.base import Staging
-from orchestrator.backends.base import Backend
+from orchestrator.backends.base import Backend, Staging
 from orchestrator.core import lifecycle
 from orchestrator.core.evidence import Claim
 from orchestrator.core.job import Job, Packing, Recipe, Task, Travel

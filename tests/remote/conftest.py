@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.remote.lab import Server, User
+from tests.remote.lab import Server
 
 
 @pytest.fixture(scope="session")
@@ -27,13 +27,6 @@ def far():
     path.chmod(0o777)
     yield path
     shutil.rmtree(path, ignore_errors=True)
-
-
-@pytest.fixture
-def user(tmp_path):
-    user = User(tmp_path)
-    yield user
-    user.close()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.remote.lab import ORCH, held_until, is_alive, until
+from tests.user import held_until, is_alive, until
 
 pytestmark = [pytest.mark.needs("ssh"), pytest.mark.needs("root")]
 OUTAGE_S = float(os.environ.get("ORCH_TEST_OUTAGE_S", 3))
@@ -141,7 +141,7 @@ def test_start_job_passes_over_a_dead_host_and_gets_its_workspace_back(user, ove
     workspace = user.cwd / "portal"
     (workspace / "work").mkdir(parents=True)
     (workspace / "work" / "in").write_text("data\n")
-    user("-d", workspace, "-e", "/bin/cp", "--", "in", "out", program=ORCH.with_name("startJob"))
+    user("-d", workspace, "-e", "/bin/cp", "--", "in", "out", program="startJob")
     until((workspace / ".app_wrapper_ended").exists)
     assert (workspace / ".app_wrapper_exit_code").read_text() == "0\n"
     assert (workspace / "work" / "out").read_text() == "data\n"

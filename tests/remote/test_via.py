@@ -1,6 +1,6 @@
 import pytest
 
-from tests.remote.lab import held_until, until
+from tests.user import held_until, until
 
 pytestmark = [pytest.mark.needs("ssh"), pytest.mark.needs("root"), pytest.mark.needs("slurm")]
 
