@@ -1,30 +1,46 @@
-"""A job's journal, and its state in memory.
+"""A job's state in memory, kept in step with its journal."""
 
-The journal is one file of JSON lines: the job, its recipe, its environment, then entries. It is only ever appended to,
-under a lock that is held for an instant, so any process may change any job. It lies in `active/` until the job has
-ended and its events are out, then in `settled/`.
-"""
-
-import json
 import os
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from itertools import groupby
-from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
 
-from orchestrator.core.errors import OrchError
 from orchestrator.core.job import FRESH, Environment, Job, Recipe, Task
 from orchestrator.core.states import FINAL, State
+from orchestrator.store import checkpoints
+from orchestrator.store.checkpoints import Checkpoint, checkpoint_path
 from orchestrator.store.home import Home
+from orchestrator.store.journal import (
+    ENVIRONMENT_LINE,
+    RECIPE_LINE,
+    Allocation,
+    Change,
+    DamagedError,
+    Edit,
+    Entry,
+    NoSuchJobError,
+    create_journal,
+    decode_entry,
+    encode_entry,
+    entries_for,
+    header_line,
+    line_at,
+    read_header,
+    recipe_lines,
+    shared_recipe,
+)
 from orchestrator.system import files
 
-T = TypeVar("T")
+__all__ = [
+    "CODE", "FLYING_CODES", "LINGERING", "LINGERING_CODES", "UNTOUCHED", "WAITING_CODES", "Allocation", "Change",
+    "DamagedError", "Edit", "Entry", "Ledger", "NoSuchJobError", "checkpoint_path", "codes_of", "create_journal",
+    "entries_for", "header_line", "recipe_lines",
+]  # fmt: skip
 
 # One byte a task in `Ledger.codes`.
 UNTOUCHED = 0
@@ -34,83 +50,6 @@ WAITING_CODES = bytes([UNTOUCHED, CODE[State.WAITING]])
 FLYING_CODES = bytes(CODE[state] for state in (State.SUBMITTING, State.QUEUED, State.RUNNING))
 LINGERING_CODES = bytes(CODE[state] + LINGERING for state in FINAL)
 LONGEST_RUN = 100_000
-_RECIPE, _ENVIRONMENT = b'{"recipe":', b'{"environment":'
-
-
-class NoSuchJobError(OrchError):
-    pass
-
-
-class DamagedError(OrchError):
-    pass
-
-
-class Allocation(Struct, frozen=True, omit_defaults=True):
-    """A job that runs lanes for one launch of a packed sweep."""
-
-    token: str
-    job: int | None = None  # None closes the launch
-    unclaimed: int = 0  # tasks, when it was asked for
-
-
-class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
-    at: float
-    task: Task | None = None  # the new record of `count` tasks from position `first`, which all had one record before
-    first: int = 0
-    count: int = 1
-    note: str | None = None  # why tasks that have no reason of their own wait
-    allocation: Allocation | None = None
-    settled: bool = False  # all events up to here are out
-
-
-class Edit(Struct, frozen=True, gc=False):
-    """A wish to change the record of the tasks from `first` up to `stop`."""
-
-    first: int
-    stop: int
-    old: Task
-    new: Task
-
-
-class Change(Struct, frozen=True, gc=False):
-    """An entry as it was applied."""
-
-    offset: int
-    entry: Entry
-    old: Task
-    job_was: State
-    job_is: State
-
-
-class _Checkpoint(Struct):
-    offset: int
-    recipes: list[int]
-    counts: list[int]
-    note: str
-    allocations: dict[str, list[Allocation]]
-    settled: bool
-    started_at: float | None
-    changed_at: float
-    codes: memoryview
-    where: memoryview
-
-
-_decode_entry = msgspec.json.Decoder(Entry).decode
-_encoder = msgspec.json.Encoder()
-
-
-def header_line(key: str, value: object) -> bytes:
-    # The standard library's JSON keeps bytes that are not UTF-8, which arguments and paths may hold.
-    return json.dumps({key: msgspec.to_builtins(value)}, separators=(",", ":")).encode() + b"\n"
-
-
-def _read_header(line: bytes, key: str, kind: type[T]) -> T:
-    return msgspec.convert(json.loads(line)[key], kind)
-
-
-@lru_cache(maxsize=256)
-def _shared_recipe(line: bytes) -> Recipe:
-    return _read_header(line, "recipe", Recipe)
 
 
 @cache
@@ -136,9 +75,11 @@ class Ledger:
         self.checkpointed = 0
         descriptor = self._open(job_id, os.O_RDONLY)
         try:
-            line = _line_at(descriptor, 0)
             with self._reading(job_id):
-                self.job = _read_header(line, "job", Job)
+                line = line_at(descriptor, 0)
+                self.job = read_header(line, "job", Job)
+                if self.job.id != job_id:
+                    raise ValueError(f"it is that of job {self.job.id}")
                 size = self.job.size
                 self.changed_at = self.job.created_at
                 self.offset = len(line) + 1
@@ -215,8 +156,8 @@ class Ledger:
     def environment(self, recipe: int) -> Environment:
         with self._opened() as descriptor, self._reading(self.job.id):
             offset = self._recipe_offsets[recipe]
-            line = _line_at(descriptor, offset + len(_line_at(descriptor, offset)) + 1)
-            return _read_header(line, "environment", Environment)
+            line = line_at(descriptor, offset + len(line_at(descriptor, offset)) + 1)
+            return read_header(line, "environment", Environment)
 
     def refresh(self) -> None:
         """Takes in what other processes have appended."""
@@ -251,27 +192,20 @@ class Ledger:
 
     def save_checkpoint(self) -> None:
         """For the lease holder, once the events up to here are out. Spares readers the replay of a long journal."""
-        checkpoint = _Checkpoint(
+        checkpoint = Checkpoint(
             self.offset, list(self._recipe_offsets), self._counts, self.note, self.allocations, self.settled,
             self.started_at, self.changed_at, memoryview(self.codes), memoryview(self.where).cast("B"),
         )  # fmt: skip
-        files.replace(checkpoint_path(self.home, self.job.id), msgspec.msgpack.encode(checkpoint), durable=True)
+        checkpoints.save(self.home, self.job.id, checkpoint)
         self.checkpointed = self.offset
 
     def _load_checkpoint(self, descriptor: int) -> bool:
-        try:
-            with open(checkpoint_path(self.home, self.job.id), "rb") as file:
-                saved = msgspec.msgpack.decode(file.read(), type=_Checkpoint)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return False
-        size = len(self._tasks)
-        if (len(saved.codes), len(saved.where)) != (size, 8 * size) or os.pread(
-            descriptor, 1, saved.offset - 1
-        ) != b"\n":
+        saved = checkpoints.load(self.home, self.job.id)
+        if not saved or len(saved.codes) != len(self._tasks) or os.pread(descriptor, 1, saved.offset - 1) != b"\n":
             return False
         self.offset = self.checkpointed = saved.offset
         self._recipe_offsets = tuple(saved.recipes)
-        self.recipes = tuple(_shared_recipe(_line_at(descriptor, offset)) for offset in saved.recipes)
+        self.recipes = tuple(shared_recipe(line_at(descriptor, offset)) for offset in saved.recipes)
         self._counts, self.note, self.allocations = saved.counts, saved.note, saved.allocations
         self.settled, self.started_at, self.changed_at = saved.settled, saved.started_at, saved.changed_at
         self.codes = bytearray(saved.codes)
@@ -286,6 +220,8 @@ class Ledger:
                 return os.open(locate(job_id), flags)
             except FileNotFoundError:
                 continue
+            except PermissionError as error:
+                raise self._damaged(job_id, error.strerror) from None
         raise NoSuchJobError(f"there is no job {job_id}. `orch ls` lists the jobs in {self.home.path}.")
 
     @contextmanager
@@ -299,18 +235,21 @@ class Ledger:
     def _damaged(self, job_id: int, problem: object) -> DamagedError:
         places = (self.home.active_path(job_id), self.home.settled_path(job_id))
         path = next(filter(os.path.exists, places), places[0])
-        return DamagedError(f"the journal of job {job_id} is damaged ({problem}): {path}. Other jobs are not affected.")
+        return DamagedError(
+            f"the journal of job {job_id} is damaged ({problem}): {path}. "
+            "Other jobs are not affected. Restore the file, or remove it to forget the job."
+        )
 
     @contextmanager
     def _reading(self, job_id: int) -> Iterator[None]:
         try:
             yield
-        except (ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
+        except (ValueError, LookupError, TypeError, RecursionError, IsADirectoryError, msgspec.DecodeError) as error:
             raise self._damaged(job_id, error) from None
 
     def _load_task(self, descriptor: int, position: int) -> Task:
         with self._reading(self.job.id):
-            task = _decode_entry(_line_at(descriptor, self.where[position])).task or FRESH
+            task = decode_entry(line_at(descriptor, self.where[position])).task or FRESH
         if task.state not in FINAL:
             self._tasks[position] = task
         return task
@@ -322,14 +261,14 @@ class Ledger:
             *lines, rest = (rest + data).split(b"\n")
             with self._reading(self.job.id):
                 for number, line in enumerate(lines):
-                    if line.startswith(_RECIPE):
+                    if line.startswith(RECIPE_LINE):
                         if number == len(lines) - 1:  # it counts only together with its environment
                             rest = line + b"\n" + rest
                             break
-                        self.recipes += (_shared_recipe(line),)
+                        self.recipes += (shared_recipe(line),)
                         self._recipe_offsets += (self.offset,)
-                    elif not line.startswith(_ENVIRONMENT):
-                        self._apply(_decode_entry(line))
+                    elif not line.startswith(ENVIRONMENT_LINE):
+                        self._apply(decode_entry(line))
                     self.offset += len(line) + 1
         return bool(rest)
 
@@ -338,7 +277,7 @@ class Ledger:
             return
         if self.settled and not os.path.exists(self.home.active_path(self.job.id)):
             os.rename(self.home.settled_path(self.job.id), self.home.active_path(self.job.id))
-        lines = [entry if isinstance(entry, bytes) else _encoder.encode(entry) + b"\n" for entry in entries]
+        lines = [entry if isinstance(entry, bytes) else encode_entry(entry) + b"\n" for entry in entries]
         os.lseek(descriptor, self.offset, os.SEEK_SET)
         files.write_all(descriptor, b"".join(lines))
         for entry, line in zip(entries, lines, strict=True):
@@ -385,38 +324,6 @@ class Ledger:
 _STATES = (State.WAITING, *State)
 
 
-def entries_for(edits: Iterable[Edit], now: float) -> list[Entry]:
-    """Joins neighbours that change alike."""
-    joined: list[Edit] = []
-    for edit in edits:
-        last = joined[-1] if joined else None
-        if last and last.stop == edit.first and last.new == edit.new and last.old == edit.old:
-            joined[-1] = Edit(last.first, edit.stop, edit.old, edit.new)
-        else:
-            joined.append(edit)
-    return [Entry(now, edit.new, edit.first, edit.stop - edit.first) for edit in joined]
-
-
 def codes_of(states: Iterable[State]) -> bytes:
     codes = [code for state in states for code in (CODE[state], CODE[state] + LINGERING)]
     return bytes([UNTOUCHED, *codes] if CODE[State.WAITING] in codes else codes)
-
-
-def checkpoint_path(home: Home, job_id: int) -> str:
-    return f"{home.path}/sweeps/{job_id}.checkpoint"
-
-
-def _line_at(descriptor: int, offset: int) -> bytes:
-    size = 1024
-    while b"\n" not in (data := os.pread(descriptor, size, offset)) and len(data) == size:
-        size *= 8
-    return data.partition(b"\n")[0]
-
-
-def create_journal(home: Home, job: Job, recipe_lines: bytes, *, durable: bool = True) -> None:
-    """From the moment this returns, the job is never lost. `recipe_lines` comes from `recipe_lines()`."""
-    files.replace(home.active_path(job.id), header_line("job", job) + recipe_lines, durable=durable)
-
-
-def recipe_lines(recipe: Recipe, environment: Environment) -> bytes:
-    return header_line("recipe", recipe) + header_line("environment", environment)
