@@ -3,6 +3,7 @@
 import heapq
 import math
 import time
+import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -62,9 +63,8 @@ class Board:
         self.to_plan: set[int] = set()
         self.marks: Marks = {}
         self.later_marks: Marks = {}
-        self.launching: dict[
-            str, list[tuple[int, int, int]]
-        ] = {}  # our tokens under way, with the looks that wait for them
+        # Our tokens under way, with the looks that wait for them.
+        self.launching: dict[str, list[tuple[int, int, int]]] = {}
         self.dependants: dict[int, set[int]] = {}
         # By the token of a packed sweep's round:
         self.given_up: dict[str, Word] = {}
@@ -183,6 +183,13 @@ class Board:
                 self.log.warning("job.postponed", id=str(job_id), error=str(error))
             self.unread.add(job_id)
             self.plan_at(self.now() + _RETRY_S, job_id)
+        except (LookupError, ValueError, TypeError, ArithmeticError):
+            # A bug, or damage that still reads as a record. It would end daemon after daemon, and so stop every job.
+            if self.only is not None and job_id in self.only:
+                raise
+            self.damaged.add(job_id)
+            self.log.error("job.crashed", id=str(job_id), error=traceback.format_exc())
+            self.drop(job_id)
 
     def commit(self, ledger: Ledger, edits: Sequence[Edit], extra: Sequence[Entry] = ()) -> bool:
         """False, with nothing written, if another process has changed the job since we read it."""

@@ -10,6 +10,7 @@ from orchestrator.core.profile import Profile
 from orchestrator.system import files
 
 FORMAT = 1
+_COUNTER_BYTES = 21
 _DIRECTORIES = (
     "active",
     "settled",
@@ -33,11 +34,15 @@ class Home:
         except FileNotFoundError:
             self._create()
             stamp = self._read_stamp()
-        if len(stamp) != 2 or not stamp[0].isdecimal():
-            raise OrchError(f"{self.path}/format is damaged. It should hold a line such as `{FORMAT} 0a1b2c3d`.")
-        if int(stamp[0]) > FORMAT:
+        # Only the number is read of a newer stamp, whose other parts may differ.
+        if stamp and stamp[0].isdecimal() and int(stamp[0]) > FORMAT:
             raise OrchError(
                 f"{self.path} has format {stamp[0]}, from a newer Orch; this one reads up to {FORMAT}. Upgrade Orch."
+            )
+        if len(stamp) != 2 or not stamp[0].isdecimal() or not stamp[1].isalnum():
+            raise OrchError(
+                f"{self.path}/format is damaged, so it is not known which Orch wrote this directory. "
+                "Unless a newer one did, remove that file: no job is lost by it."
             )
         self.id = stamp[1]
         status = os.stat(self.path)
@@ -68,15 +73,17 @@ class Home:
 
     def reserve_ids(self, count: int) -> range:
         with self.locked("ids") as descriptor:
-            first = self._last_id(descriptor) + 1
+            first = self._last_id(descriptor, count) + 1
             os.pwrite(descriptor, b"%20d\n" % (first + count - 1), 0)
         return range(first, first + count)
 
-    def _last_id(self, descriptor: int) -> int:
-        with suppress(ValueError):
-            last = int(os.pread(descriptor, 100, 0))
+    def _last_id(self, descriptor: int, count: int) -> int:
+        counter = os.pread(descriptor, _COUNTER_BYTES, 0)
+        if len(counter) == _COUNTER_BYTES and counter[:2].isspace() and counter.strip().isdigit():
+            last = int(counter)
             # The counter is not synced, so a power cut can leave it behind.
-            if not any(map(os.path.exists, (self.active_path(last + 1), self.settled_path(last + 1)))):
+            wanted = range(last + 1, last + count + 1)
+            if not any(os.access(at(n), os.F_OK) for n in wanted for at in (self.active_path, self.settled_path)):
                 return last
         return next(self.ids_newest_first(), 0)
 

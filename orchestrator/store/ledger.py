@@ -279,7 +279,11 @@ class Ledger:
             os.rename(self.home.settled_path(self.job.id), self.home.active_path(self.job.id))
         lines = [entry if isinstance(entry, bytes) else encode_entry(entry) + b"\n" for entry in entries]
         os.lseek(descriptor, self.offset, os.SEEK_SET)
-        files.write_all(descriptor, b"".join(lines))
+        try:
+            files.write_all(descriptor, b"".join(lines))
+        except OSError as error:
+            error.filename = self.home.active_path(self.job.id)  # says which disk is full
+            raise
         for entry, line in zip(entries, lines, strict=True):
             if isinstance(entry, bytes):
                 self._catch_up(descriptor)

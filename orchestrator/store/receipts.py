@@ -31,7 +31,8 @@ class Receipts:
     def _append(self, key: str, stamp: str) -> None:
         descriptor = os.open(self._path(key), os.O_WRONLY | os.O_APPEND | os.O_CREAT, files.PRIVATE_FILE)
         try:
-            os.write(descriptor, f"{key} {stamp}\n".encode())
+            # The first line end parts it from a line that a full disk has cut short.
+            files.write_all(descriptor, f"\n{key} {stamp}\n".encode())
         finally:
             os.close(descriptor)
 

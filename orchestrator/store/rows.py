@@ -7,7 +7,7 @@ from functools import lru_cache
 from orchestrator.core import placeholders
 from orchestrator.core.job import Job
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import DamagedError
+from orchestrator.store.journal import DamagedError
 from orchestrator.system import files
 
 BLOCK = 500
@@ -29,19 +29,25 @@ def save_rows(home: Home, job_id: int, rows: Sequence[Sequence[str]]) -> tuple[i
 
 @lru_cache(maxsize=8)
 def _block(path: str, offset: int, _created_at: float) -> list[list[str]]:
-    try:
-        with open(path, "rb") as file:
-            file.seek(offset)
-            block: list[list[str]] = json.loads(file.readline())
-            return block
-    except (FileNotFoundError, ValueError) as error:
-        raise DamagedError(f"{path} is damaged ({error}). Other jobs are not affected.") from None
+    with open(path, "rb") as file:
+        file.seek(offset)
+        block: list[list[str]] = json.loads(file.readline())
+        return block
 
 
 def row(home: Home, job: Job, position: int) -> list[str]:
     if not job.columns:
         return []
-    return _block(rows_path(home, job.id), job.row_blocks[position // BLOCK], job.created_at)[position % BLOCK]
+    path = rows_path(home, job.id)
+    try:
+        found = _block(path, job.row_blocks[position // BLOCK], job.created_at)[position % BLOCK]
+        if len(found) != len(job.columns):
+            raise ValueError("a row does not fit the columns")
+    except (FileNotFoundError, PermissionError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise DamagedError(
+            f"the rows of job {job.id} are damaged ({error}): {path}. Other jobs are not affected."
+        ) from None
+    return found
 
 
 def values(home: Home, job: Job, position: int) -> dict[str, str]:

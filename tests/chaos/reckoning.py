@@ -1,5 +1,6 @@
 """Holds the records and the events against the jobs' own tally."""
 
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -35,7 +36,8 @@ def reckon(rig, may_be_cut=lambda record: False):
             assert starts.get((task_id, 1), starts[last]) > parents_end, f"it ran before its parent ended: {record}"
     assert not rig.tracebacks, rig.tracebacks[0]
     log = Path(lease.log_path(rig.home))
-    assert not log.exists() or "daemon.crashed" not in log.read_text(), log.read_text()[-3000:]
+    alarms = re.findall(r".*\.(?:crashed|damaged)\".*", log.read_text()) if log.exists() else []
+    assert not alarms, alarms[0]
     return {
         "jobs": len(jobs),
         "tasks": len(tasks),

@@ -36,7 +36,10 @@ class Silent:
     clients = ()
 
     def __init__(self, *_):
-        self.tell = self.close = self.info = self.warning = self.error = lambda *_, **__: None
+        self.tell = self.close = self.info = self.warning = lambda *_, **__: None
+
+    def error(self, event, **details):
+        require(event not in ("job.crashed", "job.damaged"), event, details)
 
     async def serve(self, *_):
         pass
