@@ -1,0 +1,1 @@
+"""Orch beside its peers: `make bench`."""
