@@ -63,20 +63,21 @@ def _moment(moment: float | None) -> str | None:
     return None if moment is None else rfc3339(moment)
 
 
+def reason_of(ledger: Ledger, task: Task) -> str | None:
+    if task.cancel and task.state not in FINAL:
+        return "It is being cancelled."
+    if task.state is State.WAITING:
+        return task.reason or ledger.note or "It waits for the daemon to take it up."
+    if task.state is State.QUEUED and task.travel is Travel.PACKED:
+        return "It waits for a free lane."
+    if task.state is State.QUEUED:
+        said = f": {task.reason.rstrip('.')}" if task.reason else ""
+        return f"It waits in the queue of {ledger.recipes[task.recipe].profile.name}{said}."
+    return task.reason or None
+
+
 def of_task(ledger: Ledger, position: int, task: Task) -> Record:
     job, backend = ledger.job, ledger.recipes[task.recipe].profile.name
-    reason = task.reason
-    if task.state is State.WAITING and not reason:
-        reason = ledger.note or "It waits for the daemon to take it up."
-    elif task.state is State.QUEUED:
-        packed = task.travel is Travel.PACKED
-        reason = (
-            "It waits for a free lane."
-            if packed
-            else f"It waits in the queue of {backend}{f': {reason}' if reason else ''}."
-        )
-    if task.cancel and task.state not in FINAL:
-        reason = "It is being cancelled."
     return Record(
         id=job.task_id(position),
         name=job.name,
@@ -86,7 +87,7 @@ def of_task(ledger: Ledger, position: int, task: Task) -> Record:
         attempt=task.attempt,
         state=task.state.value,
         cause=task.cause and task.cause.value,
-        reason=reason or None,
+        reason=reason_of(ledger, task),
         exit_code=task.exit_code,
         submitted_at=rfc3339(job.created_at),
         # The node's clock dates these two.

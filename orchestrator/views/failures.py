@@ -1,0 +1,120 @@
+"""A sweep's failures, grouped by cause, and within a cause by message and by node."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from orchestrator.core.job import Attempt, Task
+from orchestrator.core.states import Cause, State
+from orchestrator.core.text import printable
+from orchestrator.store import markers
+from orchestrator.store.ledger import Ledger
+from orchestrator.views import sampling
+
+LOGS_A_CAUSE = 200
+_TAIL_BYTES = 4096
+_LONGEST_MESSAGE = 200
+_COLOURS = r"\x1b\[[0-9;]*[mK]"
+# What schedulers, shells and runtimes print after the line that matters.
+_NOISE = (
+    r"\W*$|srun: |slurmstepd|\[[\dT:.-]+\] error: |Execution halted|Calls: |exit status \d|make(\[\d+\])?: |"
+    r"\s+at \S|\s+\.\.\. \d+ more|note: run with|Node\.js v\d"
+)
+_ALARM = r"(?i)error|exception|fatal|fail|panic|abort|cannot|denied|not found|no such|killed|fault\b"
+_PARTICULARS = (
+    (r"""(?<![^\s'"`=(\[])(?!I/O)[\w.~+@%-]*/[\w.~+@%/-]*\w""", "<path>"),
+    (r"(?<![\w.-])[\w-]*[^\W\d][\w-]*(\.[a-z]{2,5}){1,2}(?![\w.(])", "<path>"),
+    (r"\b0x[0-9a-fA-F]+\b|\b(?=[a-f-]*\d)[0-9a-f][0-9a-f-]{7,}\b|\d+(\.\d+)*(e[-+]?\d+)?", "<n>"),
+)
+
+
+class Tally(Struct, frozen=True):
+    label: str
+    count: int
+    example: int  # a task's position
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    """The failures with one cause. Lists begin with the commonest, and all text is printable."""
+
+    cause: Cause
+    count: int  # an estimate, unless the whole is `exact`
+    example: int  # a task's position
+    tasks: list[Task]  # the records that were read, which `nodes` and `exit_codes` count
+    nodes: list[Tally]
+    exit_codes: list[Tally]
+    messages: list[Tally]
+    logs_read: int  # what `messages` counts
+
+
+class Failures(Struct, frozen=True):
+    total: int
+    records_read: int
+    groups: list[Group]
+
+    @property
+    def exact(self) -> bool:
+        return self.records_read == self.total
+
+
+def summarise(ledger: Ledger, *, records: int | None = sampling.RECORDS, logs: int | None = LOGS_A_CAUSE) -> Failures:
+    """Reads at most `records` failed tasks, and the stderr of `logs` for each cause. None reads all."""
+    by_cause: dict[Cause, list[tuple[int, Task]]] = {}
+    for position in sampling.positions(ledger, [State.FAILED], records):
+        task = ledger.task(position)
+        by_cause.setdefault(task.cause or Cause.LOST, []).append((position, task))
+    total, read = ledger.count(State.FAILED), sum(map(len, by_cause.values()))
+    groups = []
+    for cause, found in sorted(by_cause.items(), key=lambda pair: -len(pair[1])):
+        chosen = [found[number] for number in sampling.spread(len(found), logs)]
+        group = Group(
+            cause=cause,
+            count=round(len(found) * total / read),
+            example=found[0][0],
+            tasks=[task for _, task in found],
+            nodes=tally((printable(task.node), at) for at, task in found if task.node),
+            exit_codes=tally((str(task.exit_code), at) for at, task in found if task.exit_code is not None),
+            messages=_alike([(message(ledger, at, task), at) for at, task in chosen]),
+            logs_read=len(chosen),
+        )
+        groups.append(group)
+    return Failures(total, read, groups)
+
+
+def tally(labelled: Iterable[tuple[str, int]]) -> list[Tally]:
+    by_label: dict[str, list[int]] = {}
+    for label, position in labelled:
+        by_label.setdefault(label, []).append(position)
+    return sorted((Tally(label, len(at), at[0]) for label, at in by_label.items()), key=lambda each: -each.count)
+
+
+def _alike(messages: list[tuple[str, int]]) -> list[Tally]:
+    """A message keeps its numbers and paths where all its tasks agree on them."""
+    patterns = {text: generalised(text) for text in {text for text, _ in messages}}
+    wordings: dict[str, list[str]] = {}
+    for text, pattern in patterns.items():
+        wordings.setdefault(pattern, []).append(text)
+    return tally((text if len(wordings[patterns[text]]) == 1 else patterns[text], at) for text, at in messages)
+
+
+def generalised(line: str) -> str:
+    for pattern, stand_in in _PARTICULARS:
+        line = re.sub(pattern, stand_in, line)
+    return line
+
+
+def message(ledger: Ledger, position: int, task: Task) -> str:
+    """The last line of stderr that says something; for a task that never started, the reason."""
+    lines = stderr_tail(ledger, position, task) if task.started_at else [printable(task.reason)]
+    telling = [line for line in lines[-20:] if not re.match(_NOISE, line)] or lines or ["(nothing on stderr)"]
+    alarming = [line for line in telling[-5:] if re.search(_ALARM, line)]
+    return " ".join((alarming or telling)[-1].split())[:_LONGEST_MESSAGE]
+
+
+def stderr_tail(ledger: Ledger, position: int, attempt: Attempt) -> list[str]:
+    """The last lines as a terminal would have left them, without the empty ones."""
+    path = markers.output_path(ledger.job.task_workspace(position), attempt.attempt, markers.STDERR)
+    text = re.sub(_COLOURS, "", markers.read_tail(path, _TAIL_BYTES))
+    lines = (line.rstrip().rpartition("\r")[2] for line in text.split("\n"))
+    return [printable(line.expandtabs()) for line in lines if line]

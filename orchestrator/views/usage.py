@@ -1,0 +1,151 @@
+"""What a job used against what it asked for, and what to ask for next time. None stands for unknown."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from orchestrator.client.references import Target
+from orchestrator.core.job import Attempt, Recipe, Task
+from orchestrator.core.resources import Resources
+from orchestrator.core.states import FINAL, Cause, State
+from orchestrator.core.units import ceil_div, show_mib, show_seconds
+from orchestrator.store.ledger import Ledger
+from orchestrator.views import sampling
+
+_MEMORY_MARGIN = 1.3
+_TIME_MARGIN = 1.5
+_LEAST_MIB = 128
+_MIB_AFTER_A_BLIND_KILL = 4096
+_LEAST_SECONDS = 60
+_SECONDS_TO_JUDGE_CPUS = 10
+
+
+class Reading(Struct, frozen=True, gc=False):
+    """One task's last attempt."""
+
+    task: Task
+    asked: Resources
+    peak_mib: int | None
+    cpu_s: float | None
+    run_s: float | None
+
+
+class Measure(Struct, frozen=True):
+    asked: float | None  # the most that a task asked for
+    known: int  # how many tasks have a figure
+    median: float | None
+    highest: float | None
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    ended: int
+    read: int  # fewer than `ended` in a large sweep
+    memory_mib: Measure
+    run_s: Measure
+    cpu_s: Measure
+    busy_cpus: Measure  # CPU time over run time
+    suggestion: dict[str, str]  # as {"--mem": "3G"}
+
+
+def run_seconds(attempt: Attempt) -> float | None:
+    return max(0, attempt.ended_at - attempt.started_at) if attempt.started_at and attempt.ended_at else None
+
+
+def reading(ledger: Ledger, task: Task) -> Reading:
+    recipe = ledger.recipes[task.recipe]
+    asked = recipe.resources_for(task)
+    # The job file counts the CPU time of its own children, which a launcher's processes need not be.
+    cpu_s = None if recipe.launcher or asked.node_count > 1 else task.cpu_s
+    return Reading(task, asked, task.peak_mib, cpu_s, run_seconds(task))
+
+
+def measure(target: Target, *, records: int | None = sampling.RECORDS) -> Usage:
+    """Of the tasks that have ended. Successes and failures are sampled apart, so that a few of either are seen."""
+    ledger = target.ledger
+    if target.is_sweep:
+        ended = ledger.count(*FINAL)
+        chosen = [position for state in FINAL for position in sampling.positions(ledger, [state], records)]
+    else:
+        chosen = [target.position or 0] if target.state in FINAL else []
+        ended = len(chosen)
+    ran = [reading(ledger, task) for task in map(ledger.task, chosen) if task.started_at]
+    asked = [each.asked for each in ran] or [ledger.recipe.resources]
+    return Usage(
+        ended=ended,
+        read=len(chosen),
+        memory_mib=_measure((each.node_memory_mib for each in asked), (each.peak_mib for each in ran)),
+        run_s=_measure((each.time_s for each in asked), (each.run_s for each in ran)),
+        cpu_s=_measure((), (each.cpu_s for each in ran)),
+        busy_cpus=_measure((each.cpus_per_node for each in asked), map(_busy_cpus, ran)),
+        suggestion=_memory_option(ran) | _time_options(ran, ledger.recipe) | _cpu_option(ran),
+    )
+
+
+def after_failure(ledger: Ledger, tasks: Sequence[Task]) -> dict[str, str]:
+    """The options with which to retry tasks that failed for one cause."""
+    ran = [reading(ledger, task) for task in tasks]
+    return _memory_option(ran) | _time_options(ran, ledger.recipes[tasks[0].recipe])
+
+
+def _measure(asked: Iterable[float | None], used: Iterable[float | None]) -> Measure:
+    known = sorted(value for value in used if value is not None)
+    median, highest = (known[len(known) // 2], known[-1]) if known else (None, None)
+    return Measure(max(filter(None, asked), default=None), len(known), median, highest)
+
+
+def _busy_cpus(each: Reading) -> float | None:
+    # Over less than a second, the clocks' ticks would decide.
+    return each.cpu_s / each.run_s if each.cpu_s is not None and each.run_s and each.run_s >= 1 else None
+
+
+def _memory_need(each: Reading) -> float:
+    if each.task.cause is Cause.OUT_OF_MEMORY:
+        doubled = 2 * (each.asked.node_memory_mib or each.peak_mib or 0) or _MIB_AFTER_A_BLIND_KILL
+        return max(doubled, (each.peak_mib or 0) * _MEMORY_MARGIN)
+    if each.task.state is not State.SUCCEEDED:
+        return 0
+    # An earlier attempt that ran out shows a peak that the samples may have missed.
+    if any(past.cause is Cause.OUT_OF_MEMORY for past in each.task.past):
+        return each.asked.node_memory_mib or 0
+    return (each.peak_mib or 0) * _MEMORY_MARGIN
+
+
+def _memory_option(ran: Sequence[Reading]) -> dict[str, str]:
+    if not (need := max(map(_memory_need, ran), default=0)):
+        return {}
+    asked, flag = ran[0].asked, "--mem"
+    if asked.memory_per_cpu_mib:
+        need, flag = need / asked.cpus_per_node, "--mem-per-cpu"
+    return {flag: show_mib(_rounded_up(need, 1024 if need > 2048 else _LEAST_MIB))}
+
+
+def _time_need(each: Reading) -> float:
+    if each.task.cause is Cause.TIMEOUT:
+        return 2 * (each.asked.time_s or each.run_s or _LEAST_SECONDS)
+    return (each.run_s or 0) * _TIME_MARGIN if each.task.state is State.SUCCEEDED else 0
+
+
+def _time_options(ran: Sequence[Reading], recipe: Recipe) -> dict[str, str]:
+    if not (need := max(map(_time_need, ran), default=0)):
+        return {}
+    need += recipe.signal[1] if recipe.signal else 0
+    seconds = _rounded_up(need, 3600 if need > 4 * 3600 else 300 if need > 900 else _LEAST_SECONDS)
+    options = {"--time": show_seconds(seconds)}
+    if recipe.packing and recipe.packing.time_s and recipe.packing.time_s < seconds:
+        options["--pack-time"] = show_seconds(2 * seconds)
+    return options
+
+
+def _cpu_option(ran: Sequence[Reading]) -> dict[str, str]:
+    done = [each for each in ran if each.task.state is State.SUCCEEDED and (each.run_s or 0) >= _SECONDS_TO_JUDGE_CPUS]
+    busy = [cpus for cpus in map(_busy_cpus, done) if cpus is not None]
+    if not busy or done[0].asked.process_count > 1:
+        return {}
+    cpus, asked = max(1, math.ceil(max(busy) - 0.1)), done[0].asked
+    # With --mem-per-cpu, fewer CPUs would mean less memory.
+    return {} if cpus == asked.cpus_per_node or asked.memory_per_cpu_mib else {"--cpus": str(cpus)}
+
+
+def _rounded_up(amount: float, step: int) -> int:
+    return ceil_div(math.ceil(amount), step) * step
