@@ -11,6 +11,8 @@ def stream(session: Session, after: int, *, follow: bool, beat: float = 5) -> It
     """Yields None whenever it has caught up."""
     link, reader = session.link, EventReader(session.home, after)
     link.sync(session.home.active_ids()[-1000:], everything=True)
+    if follow:
+        link.tell(everything=True)  # a shared link subscribes only now
     while True:
         yield from reader.read()
         yield None

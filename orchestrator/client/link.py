@@ -5,9 +5,10 @@ import os
 import select
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
+from typing import TypeVar
 
 import msgspec
 
@@ -15,6 +16,8 @@ from orchestrator.store import lease
 from orchestrator.store.config import Config, load_config
 from orchestrator.store.home import Home
 from orchestrator.system import process
+
+T = TypeVar("T")
 
 START_PATIENCE_S = 10
 ANSWER_PATIENCE_S = 5
@@ -52,6 +55,30 @@ def spawn_daemon(home: Home) -> None:
     subprocess.run(argv, stdin=null, stdout=null, stderr=null, cwd="/", env=env, start_new_session=True, check=False)
 
 
+def _readable(descriptors: Collection[int | None], timeout: float) -> list[int]:
+    poller = select.poll()
+    for descriptor in descriptors:
+        if descriptor is not None:
+            poller.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poller.poll(max(0, timeout) * 1000)]
+
+
+def _beside_any_loop(work: Callable[[], T]) -> T:
+    """`work` starts an event loop, and a notebook's thread has one already."""
+    import anyio.lowlevel
+
+    try:
+        anyio.lowlevel.current_token()
+    except RuntimeError:
+        pass
+    else:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work).result()
+    return work()
+
+
 class Link:
     """Keeps some jobs moving, and tells when they may have changed. The journals alone say how."""
 
@@ -65,7 +92,8 @@ class Link:
         self._asked = self._answered = 0
         self._rest = b""
         self._changed: set[int] | None = set()
-        self._revived_at = 0.0
+        self._revived_at = self._heard_at = 0.0
+        self.interrupt: int | None = None  # a descriptor that cuts `changes` short while it is readable
 
     @cached_property
     def config(self) -> Config:
@@ -116,14 +144,15 @@ class Link:
         """Waits for news. Gives the ids that changed, or None if any may have."""
         if self._changed == set():
             if self._connection:
-                if not self._receive(min(timeout, ANSWER_PATIENCE_S)) and timeout >= ANSWER_PATIENCE_S:
-                    self._changed = None
+                heard = self._receive(min(timeout, ANSWER_PATIENCE_S), self.interrupt)
+                if not heard and time.monotonic() - self._heard_at >= ANSWER_PATIENCE_S:
+                    self._changed, self._heard_at = None, time.monotonic()
                     if self._answered < self._asked:
                         self._act_alone(self._interests)
                     else:
                         self._send(())
             else:
-                time.sleep(max(0, min(timeout, _POLL_S)))
+                _readable([self.interrupt], min(timeout, _POLL_S))
                 self._changed = None
         if not self._connection and time.monotonic() - self._revived_at >= _POLL_S:
             self._revive(())
@@ -145,14 +174,12 @@ class Link:
                 self.close()
         return False
 
-    def _receive(self, timeout: float) -> bool:
+    def _receive(self, timeout: float, interrupt: int | None = None) -> bool:
         """False at the timeout."""
         assert self._connection
-        poller = select.poll()
-        poller.register(self._connection, select.POLLIN)
-        if not poller.poll(max(0, timeout) * 1000):
+        if self.fileno() not in _readable([self.fileno(), interrupt], timeout):
             return False
-        data = b""
+        data, self._heard_at = b"", time.monotonic()
         with suppress(OSError):
             data = self._connection.recv(2**20)
         if not data:
@@ -186,7 +213,7 @@ class Link:
         self._connection = connect(self.home)
         self._asked = self._answered = 0
         if self._connection:
-            self._changed = None
+            self._changed, self._heard_at = None, time.monotonic()
         return self._send(self._interests)
 
     def await_daemon(self, *, always: bool = False) -> bool:
@@ -216,8 +243,7 @@ class Link:
         from orchestrator.system.log import file_logger
 
         if active := {job_id for job_id in job_ids if os.path.exists(self.home.active_path(job_id))}:
-            board = act_alone(
-                self.home, file_logger(lease.log_path(self.home)), active, launches=True, read_all=read_all
-            )
+            log = file_logger(lease.log_path(self.home))
+            board = _beside_any_loop(lambda: act_alone(self.home, log, active, launches=True, read_all=read_all))
             for job_id in board.written:
                 self.home.ring(job_id)

@@ -49,14 +49,19 @@ class Session:
         """For new jobs. Returns once a scheduler has each, or has refused it, or it waits for a reason."""
         self.link.tell(job_ids)
         targets = self.resolve(map(str, job_ids))
+        for _ in self.handing_over(targets):
+            pass
+        return targets
+
+    def handing_over(self, targets: Sequence[Target]) -> Iterator[list[Target]]:
         began = time.monotonic()
 
         def is_done(target: Target) -> bool:
             return self._is_handed_over(target.ledger, patient=time.monotonic() - began < _LOOK_UP_PATIENCE_S)
 
-        for _ in self.follow(targets, is_done, told=True, beat=0.02 if targets[0].ledger.recipe.packing else 1):
-            pass
-        return targets
+        # A sweep's journal does not change when the scheduler takes its allocations.
+        packed = any(target.ledger.recipe.packing for target in targets)
+        return self.follow(targets, is_done, told=True, beat=0.02 if packed else 1)
 
     def _is_handed_over(self, ledger: Ledger, *, patient: bool) -> bool:
         if any(
@@ -118,11 +123,11 @@ class Session:
 
     def cancel(self, targets: Sequence[Target], patience: float = CANCEL_PATIENCE_S) -> None:
         self.request_cancel(targets)
-        for _ in self.follow(targets, _is_over, timeout=patience):
+        for _ in self.follow(targets, is_over, timeout=patience):
             pass
 
 
-def _is_over(target: Target) -> bool:
+def is_over(target: Target) -> bool:
     return target.state in FINAL and (target.is_sweep or not target.ledger.task(target.position or 0).lingering)
 
 

@@ -71,7 +71,8 @@ class Bells:
 
     def _workspaces(self) -> dict[str, int]:
         """Those of portals' jobs, whose nodes need not see the doorbell. Also learns whether anything runs."""
-        self._running, workspaces = False, {}
+        self._running = False
+        workspaces: dict[str, int] = {}
         for job_id, ledger in self._board.jobs.items():
             self._running = self._running or (ledger.started_at is not None and ledger.count(State.RUNNING) > 0)
             if ledger.job.submitter and len(workspaces) < WATCH_BUDGET and ledger.count(State.QUEUED, State.RUNNING):

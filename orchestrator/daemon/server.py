@@ -100,6 +100,7 @@ class Server:
                     self._check_doorbell()
                 elif client.interests is not None:
                     client.interests.update(request.read)
+                client.changed.update(request.read)  # they may have changed while the request was on its way
                 self._board.to_read.extend(request.read)
                 client.asked += 1
             self._board.wake()
