@@ -8,6 +8,7 @@ from contextlib import suppress
 from orchestrator.client import references
 from orchestrator.client.references import Target
 from orchestrator.core.job import Job
+from orchestrator.core.states import FINAL
 from orchestrator.store import markers
 from orchestrator.store.home import Home
 from orchestrator.store.ledger import Ledger, NoSuchJobError
@@ -44,17 +45,20 @@ def last_job_at(home: Home, workspace: str) -> Ledger | None:
 
 
 def left_traces(ledger: Ledger) -> bool:
+    """False if the workspace was wiped, or another has taken its path."""
     job = ledger.job
     hint = files.read_regular(f"{job.workspace}/{markers.JOB_ID}", 64)
     if hint and hint[0] == f"{ledger.home.id} {job.id}\n".encode():
         return True
-    return os.path.lexists(markers.claim_path(job, 0, ledger.task()))
+    # A claim that is void or empty may have been made in the new workspace.
+    claim, _ = markers.read_attempt(markers.claim_path(job, 0, ledger.task()), expect_end=False)
+    return bool(claim and claim.started_at)
 
 
 def job_in(home: Home, workspace: str) -> Target | None:
     """Made through any door."""
     ledger = last_job_at(home, workspace)
-    if ledger and (left_traces(ledger) or not ledger.settled):
+    if ledger and (left_traces(ledger) or ledger.state not in FINAL):
         return Target(ledger)
     real = os.path.realpath(workspace)
     for pattern in (r".*/(\d+)", r".*/(\d+)/\d+/(\d+)"):
