@@ -9,7 +9,13 @@ from orchestrator.core.errors import UsageError
 from orchestrator.core.profile import Profile
 
 
+def existing_workspace(path: str) -> str:
+    _require(path, "the workspace", directory=True)
+    return os.path.abspath(path)
+
+
 def checked_workspace(path: str) -> str:
+    """For a new job."""
     if not os.path.isabs(path):
         raise UsageError(f"the workspace must be an absolute path, not {path!r}.")
     _require(path, "the workspace", directory=True)
