@@ -1,12 +1,13 @@
 """Picks the subcommand and imports that one alone."""
 
 import argparse
-import os
+import re
 import sys
 from importlib import import_module
 from typing import Any, NoReturn
 
 from orchestrator import __version__
+from orchestrator.cli import terminal
 from orchestrator.core.errors import UsageError, closest, suggest
 from orchestrator.system.entry import run_command
 
@@ -29,6 +30,12 @@ COMMANDS = {
     "daemon": "run, start or stop the daemon, or ask how it is",
     "completion": "print a completion script for bash, zsh or fish",
 }
+# What other tools call them.
+_SYNONYMS = {
+    "status": "show", "info": "show", "explain": "show", "why": "show", "list": "ls", "ps": "ls", "queue": "ls",
+    "jobs": "ls", "kill": "cancel", "stop": "cancel", "tail": "logs", "output": "logs", "rerun": "retry",
+    "resubmit": "retry", "rm": "clean", "watch": "top", "dashboard": "top", "version": "--version",
+}  # fmt: skip
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,12 +45,15 @@ class Parser(argparse.ArgumentParser):
             word = message.split()[2].partition("=")[0]
             if word.startswith("-") and (match := closest(word, self._option_string_actions)):
                 hint = f"Did you mean {match}?"
+        choice = re.fullmatch(r"(?s)argument \S+: invalid choice: '(.*)' \(choose from (.*)\)", message)
+        if choice and (match := closest(choice[1], choice[2].replace("'", "").split(", "))):
+            hint = f"Did you mean {match!r}?"
         raise UsageError(f"{message}. {hint}")
 
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
     # A given width spares argparse the import of shutil.
-    width = os.get_terminal_size().columns if sys.stdout.isatty() else 100
+    width = terminal.width() or 100
     return argparse.RawDescriptionHelpFormatter(prog, max_help_position=28, width=max(60, min(width, 120) - 2))
 
 
@@ -58,13 +68,17 @@ def load(command: str) -> tuple[Any, Parser]:
         allow_abbrev=False,
     )
     module.configure(parser)
+    for action in parser._actions:
+        if action.metavar == "ID" and not action.help:
+            action.help = "a job's id or name, `last`, or a task's ID.INDEX"
     return module, parser
 
 
 def _overview() -> str:
     commands = "".join(f"  {name:<12}{summary}\n" for name, summary in COMMANDS.items())
     return (
-        f"usage: orch COMMAND [options]\n\nRuns jobs on a cluster, on ssh hosts or on this machine.\n\ncommands:\n{commands}\n"
+        "usage: orch COMMAND [options]\n\nRuns jobs on a cluster, on ssh hosts or on this machine.\n\n"
+        f"commands:\n{commands}\n"
         "examples:\n  orch run -- echo hello\n  orch submit -b slurm --time 1h --array 0-99 -- ./sim --seed {index}\n"
         "  orch show last\n\n`orch COMMAND --help` tells more."
     )
@@ -73,7 +87,7 @@ def _overview() -> str:
 def _with_raw_values_joined(words: list[str]) -> list[str]:
     """A directive begins with a dash, which argparse would take for the next option."""
     end = words.index("--") if "--" in words else len(words)
-    while "--directive" in words[: end - 1]:
+    while "--directive" in words[: max(0, end - 1)]:
         at = words.index("--directive")
         words, end = [*words[:at], f"--directive={words[at + 1]}", *words[at + 2 :]], end - 1
     return words
@@ -89,9 +103,15 @@ def _dispatch() -> int:
         )
         return 0 if command else 2
     if command not in COMMANDS:
-        raise UsageError(f"there is no command {command!r}. {suggest(command, COMMANDS)}")
+        hint = f"Did you mean {_SYNONYMS[command]!r}?" if command in _SYNONYMS else suggest(command, COMMANDS)
+        raise UsageError(f"there is no command {command!r}. {hint}")
     module, parser = load(command)
-    code: int = module.run(parser.parse_args(_with_raw_values_joined(rest)))
+    if command == "completion" and rest[1:2] == ["--words"]:
+        # These are another command line's words, in which argparse would stop at `--`.
+        arguments = argparse.Namespace(shell=rest[0], words=rest[2:])
+    else:
+        arguments = parser.parse_args(_with_raw_values_joined(rest))
+    code: int = module.run(arguments)
     return code
 
 

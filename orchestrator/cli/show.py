@@ -15,7 +15,7 @@ orch show --json align | jq .counts
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("ids", nargs="+", metavar="ID", help="an id, ID.INDEX, a name or `last`")
+    parser.add_argument("ids", nargs="+", metavar="ID")
     parser.add_argument("--all", action="store_true", help="read every task of a large sweep, not a sample")
     parser.add_argument("--json", action="store_true", help="print the job's record")
 

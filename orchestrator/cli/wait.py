@@ -5,12 +5,14 @@ import sys
 import time
 from collections.abc import Sequence
 
+from orchestrator.cli import terminal
 from orchestrator.cli.output import tell
 from orchestrator.client.records import record
 from orchestrator.client.references import Target
 from orchestrator.client.session import Session
 from orchestrator.core.states import FINAL, State
-from orchestrator.core.units import parse_seconds, show_seconds
+from orchestrator.core.units import parse_seconds
+from orchestrator.views.wording import clipped, duration
 
 EXAMPLES = """
 orch wait 12 13 && echo done
@@ -34,7 +36,7 @@ class Progress:
     def __init__(self, targets: Sequence[Target]) -> None:
         self._targets = targets
         self._total = sum(target.bounds[1] - target.bounds[0] for target in targets)
-        self._live = sys.stderr.isatty()
+        self._live = terminal.takes_escapes(sys.stderr)
         self._began = self._drawn = time.monotonic()
         self._ended_before = self._count(*FINAL)
         self._visible = False
@@ -54,8 +56,10 @@ class Progress:
         line = f"{ended}/{self._total} ended, {self._count(State.RUNNING)} running, {self._count(State.FAILED)} failed"
         if rate:
             line += f", {rate:.1f}/s" if rate >= 1 else f", {rate * 60:.1f}/min"
-            line += f", {show_seconds((self._total - ended) / rate)} left" if ended < self._total else ""
+            line += f", {duration((self._total - ended) / rate)} left" if ended < self._total else ""
         start, end = ("\r", "\x1b[K\n" if last else "\x1b[K") if self._live else ("", "\n")
+        # A line that wraps cannot be drawn over.
+        line = clipped(line, (terminal.width(sys.stderr) or len(line) + 1) - 1)
         print(start + line, end=end, file=sys.stderr, flush=True)
         self._drawn, self._visible = now, True
 
@@ -73,4 +77,8 @@ def run(arguments: argparse.Namespace) -> int:
     unhappy = [target for target in targets if target.state is not State.SUCCEEDED]
     for result in map(record, unhappy[:_MOST_COMPLAINTS]):
         tell(f"job {result.id}: {result.state}. {result.reason or ''}".rstrip())
+    if len(unhappy) > _MOST_COMPLAINTS:
+        tell(f"{len(unhappy) - _MOST_COMPLAINTS:,} more did not succeed.")
+    if failed := next((target for target in unhappy if target.state is State.FAILED), None):
+        tell(f"`orch show {failed.id}` tells more.")
     return TIMED_OUT if any(target.state not in FINAL for target in unhappy) else int(bool(unhappy))

@@ -1,7 +1,7 @@
 """Finding the job that a user means: by id, `ID.INDEX`, name or `last`."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -35,7 +35,13 @@ class Target(Struct, frozen=True):
 
 
 def newest_first(home: Home, on_damage: Callable[[DamagedError], None] | None = None) -> Iterator[Ledger]:
-    for job_id in home.ids_newest_first():
+    return readable(home, home.ids_newest_first(), on_damage)
+
+
+def readable(
+    home: Home, job_ids: Iterable[int], on_damage: Callable[[DamagedError], None] | None = None
+) -> Iterator[Ledger]:
+    for job_id in job_ids:
         try:
             yield Ledger(home, job_id)
         except NoSuchJobError:

@@ -13,8 +13,9 @@ from orchestrator.core.text import printable
 def run_command(name: str, command: Callable[[], int]) -> NoReturn:
     """Turns expected failures into a message and an exit code."""
     try:
+        _open_closed_streams()
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        code = command()
+        code = _exit_code(command)
         sys.stdout.flush()
     except BrokenPipeError:
         code = 141
@@ -28,6 +29,22 @@ def run_command(name: str, command: Callable[[], int]) -> NoReturn:
     os._exit(code)
 
 
+def _open_closed_streams() -> None:
+    """Otherwise the next file that we open would take the stream's number, and get what is printed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+
+
+def _exit_code(command: Callable[[], int]) -> int:
+    try:
+        return command()
+    except SystemExit as leaving:  # as after --help, whose text may yet meet a closed pipe
+        if isinstance(leaving.code, str):
+            raise OrchError(leaving.code) from None
+        return leaving.code or 0
+
+
 def describe(error: OSError) -> str:
     return f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")
 
@@ -35,5 +52,6 @@ def describe(error: OSError) -> str:
 def _complain(name: str, message: str, code: int) -> int:
     with suppress(OSError):
         sys.stdout.flush()
-    print(f"{name}: {printable(message, lines=True)}", file=sys.stderr, flush=True)
+    with suppress(OSError):
+        print(f"{name}: {printable(message, lines=True)}", file=sys.stderr, flush=True)
     return code
