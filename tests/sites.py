@@ -7,7 +7,9 @@
 Every site is this machine, so an absolute path means the same to the test and to its jobs.
 """
 
+import json
 import os
+import pwd
 import re
 import shlex
 import shutil
@@ -29,6 +31,14 @@ KINDS = ("local", *SCHEDULERS, "ssh", "via", "remote_root", "plugin")
 HOLD = {"slurm": "--hold", "pbs": "-h", "torque": "-h", "sge": "-h", "condor": "hold = true", "lsf": "-H"}
 SLOTS = 16
 _NEEDS = {"via": ("ssh", "slurm"), "remote_root": ("ssh",)} | {k: (k,) for k in ("slurm", "sge", "condor", "ssh")}
+_LISTINGS = {
+    "slurm": "squeue --noheader --format=%F",
+    "pbs": "qselect",
+    "torque": f"qstat -u {pwd.getpwuid(os.getuid()).pw_name}",
+    "lsf": "bjobs -noheader -o jobid",
+    "sge": "qstat",
+    "condor": "condor_q -allusers -af ClusterId",
+}
 _NOT_MODULES = ("..", "__pycache__")
 _GUEST = "testbed"
 _AS_GUEST = ["setpriv", f"--reuid={_GUEST}", f"--regid={_GUEST}", "--init-groups"]
@@ -73,6 +83,22 @@ class Site(User):
     def spawn(self, *arguments, **options):
         argv = [self.commands / "orch", *map(str, arguments)]
         return subprocess.Popen(argv, cwd=self.cwd, env=self.env, **{"stdout": subprocess.PIPE, "text": True} | options)
+
+    def run_all(self, **jobs):
+        """Takes each job's options under its name, and gives its last record."""
+        ids = self(
+            "submit", "--file", "-", stdin="".join(json.dumps(job) + "\n" for job in jobs.values())
+        ).stdout.split()
+        self("wait", "--timeout", "120s", *ids, code=None)
+        records = {record["id"]: record for record in self.records()}
+        return {name: records[job] for name, job in zip(jobs, ids, strict=True)}
+
+    def listed(self, records):
+        """The numbers of those jobs that the scheduler itself lists as not over."""
+        argv = _LISTINGS.get(self.scheduler, "true").split()
+        listing = subprocess.run(argv, env=self.env, capture_output=True, text=True).stdout
+        live = re.findall(r"(?m)^ *(\d+)(?!.* C +-- $)", listing)
+        return set(live) & {re.match(r"\d*", record["native_id"] or "")[0] for record in records}
 
     def become_guest(self, python, packages):
         """HTCondor runs no job as root, so the commands run under an ordinary account, which gets the test's files."""

@@ -186,7 +186,8 @@ class Commands(Cluster):
         if "-x" in options and self.has("no-history"):
             return self.complain(0, "qselect: PBS is not configured to maintain job history")
         for job in self.jobs():
-            if job["name"] == options["-N"] and (self.keeps_history(options) or self.phase(job) != "ended"):
+            named = job["name"] == options.get("-N", job["name"])
+            if named and (self.keeps_history(options) or self.phase(job) != "ended"):
                 print(self.id(job, None))
         return 0
 
