@@ -9,6 +9,8 @@ import pytest
 
 from tests.user import User
 
+pytest_plugins = ["tests.sites"]
+
 TESTBED = Path(__file__).parent / "testbed" / "testbed"
 PARTS = ("slurm", "ssh", "sge", "condor", "nonotify")
 _HOW = {"root": "root", "chromium": "chromium on PATH", "jq": "jq on PATH"}

@@ -15,6 +15,7 @@ from orchestrator.core.evidence import Claim
 from orchestrator.core.job import Job, Packing, Recipe, Task, Travel
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import FINAL, Cause, Phase, State, Word
+from orchestrator.core.text import printable
 from orchestrator.core.units import ceil_div
 from orchestrator.engine import jobfile, submit
 from orchestrator.engine.board import WITH_END, Board
@@ -168,8 +169,10 @@ def _supply(board: Board, ledger: Ledger, token: str, task: Task, allocations: d
     barren = sum(entry.unclaimed == unclaimed for entry in history[1:]) - live
     if last and (barren >= wanted + BARREN_REPLACEMENTS or last.cause is Cause.REJECTED):
         if not live:
-            why = f"no allocation got as far as running it; the last was job {list(allocations)[-1]}: {last.reason}"
-            board.given_up[token] = Word(Phase.STUCK, why)
+            last_id = list(allocations)[-1]
+            stderr = markers.read_tail(f"{board.home.workspace(recipe.profile, last_id)}/{markers.STDERR}", 300)
+            said = printable(" ".join(stderr.split())) or last.reason
+            board.given_up[token] = Word(Phase.STUCK, f"no allocation got as far as running it. Job {last_id}: {said}")
             for first, stop in ledger.spans(_QUEUED):
                 board.mark(ledger.job.id, range(first, stop), WITH_END)
         return

@@ -1,0 +1,62 @@
+"""Lanes, and what happens when they fail. tests/chaos kills them at random."""
+
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.user import until
+
+
+def test_quiet_tasks_leave_no_files_and_others_keep_theirs(user):
+    sweep = user.submit("--array", "1-1200", "--pack", "1", "--", "seq", "1200", "{index}")
+    assert user.finished(sweep)["counts"] == {"succeeded": 1200}
+    assert user("logs", f"{sweep}.1200").stdout == "1200\n"
+    until(lambda: len(list(user.home.rglob("*"))) < 70)
+
+
+def test_lanes_get_distinct_gpus(user):
+    user.configure(type="local", slots=4)
+    user.env["CUDA_VISIBLE_DEVICES"] = "4,5,6,7"
+    script = "echo $CUDA_VISIBLE_DEVICES; touch at{index}; until [ -e at0 ] && [ -e at1 ]; do sleep 0.1; done"
+    done = user("run", "--array", "0-1", "--pack", "1", "--lanes", "2", "--gpus", "2", "--shell", script)
+    assert sorted(done.stdout.split()) == ["4,5", "6,7"]
+
+
+def test_limits_bind_each_task_and_spare_its_lane(user):
+    script = "case {index} in 0) sleep 100;; 1) { head -c 200M /dev/zero; sleep 100; } | tail;; esac"
+    limits = ("--time", "3s", "--mem", "50M", "--pack-time", "2m")
+    sweep = user.submit("--array", "0-3", "--pack", "1", "--lanes", "2", *limits, "--shell", script)
+    user.finished(sweep)
+    assert [task["cause"] for task in user.records(sweep)] == ["timeout", "out_of_memory", None, None]
+
+
+def test_a_lane_takes_no_task_that_does_not_fit_and_a_new_allocation_goes_on(user):
+    limits = ("--time", "20s", "--pack-time", "21s")
+    sweep = user.submit("--array", "0-2", "--pack", "1", "--lanes", "1", *limits, "--", "test", "{index}")
+    assert user.finished(sweep)["counts"] == {"succeeded": 3}
+    tasks = user.records(sweep)
+    assert len({task["native_id"] for task in tasks}) == 3
+    assert {task["attempt"] for task in tasks} == {1}
+
+
+@pytest.mark.parametrize("victim", ["lane", "allocation"])
+def test_the_task_of_a_dead_lane_is_tried_again_without_using_a_retry(user, victim):
+    script = 'it={index}.$ORCH_ATTEMPT; echo "$it" >>tally; [ "$it" != 1.1 ] || { echo $PPID >lane; sleep 100; }'
+    sweep = user.submit("--array", "0-3", "--pack", "1", "--lanes", "1", "--shell", script)
+    lane = int(until(lambda: (user.cwd / "lane").exists() and (user.cwd / "lane").read_text()))
+    if victim == "lane":
+        os.kill(lane, signal.SIGKILL)
+    else:
+        os.killpg(os.getpgid(lane), signal.SIGKILL)
+    assert user.finished(sweep)["counts"] == {"succeeded": 4}
+    assert Counter((user.cwd / "tally").read_text().split()) == Counter(["0.1", "1.1", "1.2", "2.1", "3.1"])
+
+
+def test_allocations_that_get_nowhere_are_not_replaced_for_ever(user):
+    sweep = user.submit("--array", "0-9", "--pack", "1", "--setup", "echo >>tries; false", "--", "test", "{index}")
+    result = user.finished(sweep)
+    assert result["counts"] == {"failed": 10}
+    assert "--setup" in result["reason"]
+    assert len((user.cwd / "tries").read_text()) == 4
