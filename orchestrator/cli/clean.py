@@ -6,6 +6,7 @@ import time
 from orchestrator.cli.output import tell
 from orchestrator.client.cleaning import clean
 from orchestrator.client.session import Session
+from orchestrator.core.errors import OrchError
 from orchestrator.core.units import parse_seconds
 
 EXAMPLES = "orch clean --older-than 30d"
@@ -18,10 +19,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     before = time.time() - parse_seconds(arguments.older_than)
+    problems: list[OrchError] = []
     with Session() as session:
         session.link.sync(session.home.active_ids()[:1000])
-        removed = sorted(clean(session.home, before, tell, dry_run=arguments.dry_run))
+        removed = sorted(clean(session.home, before, problems.append, dry_run=arguments.dry_run))
     for job_id in removed:
         print(job_id)
+    for problem in problems:
+        tell(problem)
     tell(f"{'would remove' if arguments.dry_run else 'removed'} {len(removed)} jobs.")
-    return 0
+    return int(bool(problems))

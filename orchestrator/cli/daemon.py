@@ -18,6 +18,7 @@ from orchestrator.system import process
 
 EXAMPLES = """
 orch daemon status --json
+orch daemon reload         # after a change to hooks or [daemon]
 orch daemon run            # in the foreground, for systemd
 orch daemon run --once     # one pass, for cron
 """
@@ -26,7 +27,7 @@ _STOP_PATIENCE_S = 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", default="status", choices=("run", "start", "stop", "status"))
+    parser.add_argument("action", nargs="?", default="status", choices=("run", "start", "stop", "reload", "status"))
     parser.add_argument("--once", action="store_true", help="with run: do what is due, then exit")
     parser.add_argument("--json", action="store_true", help="with status: print one JSON object")
 
@@ -42,6 +43,10 @@ def run(arguments: argparse.Namespace) -> int:
             return _start(home)
         case "stop":
             return _stop(home)
+        case "reload":
+            load_config()  # so that a mistake shows here, not only in the daemon's log
+            _send(home, signal.SIGHUP)
+            return 0
     return _status(home, as_json=arguments.json)
 
 
@@ -67,14 +72,19 @@ def _start(home: Home) -> int:
     return 0
 
 
+def _send(home: Home, *signals: signal.Signals) -> lease.Holder | None:
+    if holder := lease.holder(home):
+        if holder.host != process.hostname():
+            raise OrchError(f"the daemon runs on {holder.host}, as PID {holder.pid}. Run this command there.")
+        with suppress(ProcessLookupError):
+            for number in signals:
+                os.kill(holder.pid, number)
+    return holder
+
+
 def _stop(home: Home) -> int:
-    if not (holder := lease.holder(home)):
+    if not (holder := _send(home, signal.SIGTERM, signal.SIGCONT)):
         return 0
-    if holder.host != process.hostname():
-        raise OrchError(f"the daemon runs on {holder.host}, as PID {holder.pid}. Stop it there.")
-    with suppress(ProcessLookupError):
-        os.kill(holder.pid, signal.SIGTERM)
-        os.kill(holder.pid, signal.SIGCONT)
     deadline = time.monotonic() + _STOP_PATIENCE_S
     while process.is_alive(holder.process):
         if time.monotonic() > deadline:

@@ -8,6 +8,7 @@ from orchestrator.client.options import RESOURCES, RUNNING, Options
 from orchestrator.client.records import record
 from orchestrator.client.retry import retry
 from orchestrator.client.session import Session
+from orchestrator.core.errors import OrchError
 from orchestrator.core.states import Cause
 
 EXAMPLES = """
@@ -32,8 +33,11 @@ def run(arguments: argparse.Namespace) -> int:
     with Session() as session:
         [target] = session.current([arguments.id])
         revived = retry(session, target, arguments.cause or (), Options(job_options.given(arguments)))
+    target.ledger.refresh()
+    now = record(target)
+    if not target.is_sweep and now.cause in (Cause.DEPENDENCY, Cause.REJECTED):
+        raise OrchError(f"job {target.id} cannot run again. {now.reason}")
     for job_id, count in revived.items():
         tell(f"job {job_id} runs again" + (f" for {count} tasks." if count > 1 else "."))
-    target.ledger.refresh()
-    print(record(target).as_json() if arguments.json else target.id)
+    print(now.as_json() if arguments.json else target.id)
     return 0

@@ -6,24 +6,36 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from orchestrator.client import portals, references
+from orchestrator.core.errors import OrchError
 from orchestrator.core.states import FINAL
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import DamagedError, Ledger, checkpoint_path
+from orchestrator.store.ledger import Ledger, NoSuchJobError, checkpoint_path
 from orchestrator.store.rows import rows_path
 from orchestrator.system import files
+from orchestrator.system.entry import describe
 
 
-def clean(home: Home, before: float, on_damage: Callable[[DamagedError], None], *, dry_run: bool) -> Iterator[int]:
+def clean(home: Home, before: float, complain: Callable[[OrchError], None], *, dry_run: bool) -> Iterator[int]:
     """Takes only settled jobs that no remaining job depends on."""
     needed: set[int] = set()
     active = set(home.active_ids())
-    for ledger in references.newest_first(home, on_damage):  # a job is always newer than those it depends on
+    for ledger in references.newest_first(home, complain):  # a job is always newer than those it depends on
         job = ledger.job
         old = ledger.settled and ledger.state in FINAL and ledger.changed_at < before
-        if old and job.id not in needed and job.serves not in active and (dry_run or _remove(ledger)):
+        if old and job.id not in needed and job.serves not in active and (dry_run or _tried(ledger, complain)):
             yield job.id
         else:
             needed.update(int(parent.partition(".")[0]) for parent in (*job.after, *job.after_any, *job.after_each))
+
+
+def _tried(ledger: Ledger, complain: Callable[[OrchError], None]) -> bool:
+    try:
+        return _remove(ledger)
+    except NoSuchJobError:  # another `orch clean` came first
+        return False
+    except OSError as error:
+        complain(OrchError(f"job {ledger.job.id} stays, as {ledger.job.workspace} cannot go: {describe(error)}."))
+        return False
 
 
 def _remove(ledger: Ledger) -> bool:

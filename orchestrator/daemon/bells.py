@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
@@ -79,38 +80,39 @@ class Bells:
                 workspaces[ledger.job.workspace] = job_id
         return workspaces
 
-    async def watch(self, enabled: bool) -> None:
+    async def watch(self, enabled: Callable[[], bool]) -> None:
         """File events, which only make it quicker."""
-        plan = None
+        plan, stop = None, anyio.Event()
         async with anyio.create_task_group() as watchers:
-            scope = anyio.CancelScope()
-            while True:
-                self._rethink = anyio.Event()
-                workspaces = self._workspaces()
-                wanted = (frozenset(self._directories), workspaces) if enabled and self._expecting() else None
-                if wanted != plan:
-                    scope.cancel()
-                    plan, scope = wanted, anyio.CancelScope()
-                    if wanted:
-                        watchers.start_soon(self._follow, scope, *wanted)
-                await anyio.sleep(0.25)
-                with anyio.move_on_after(1 + len(self._board.jobs) / 1000):
-                    await self._rethink.wait()
+            try:
+                while True:
+                    self._rethink = anyio.Event()
+                    workspaces = self._workspaces()
+                    wanted = (frozenset(self._directories), workspaces) if enabled() and self._expecting() else None
+                    if wanted != plan:
+                        stop.set()
+                        plan, stop = wanted, anyio.Event()
+                        if wanted:
+                            watchers.start_soon(self._follow, stop, *wanted)
+                    await anyio.sleep(0.25)
+                    with anyio.move_on_after(1 + len(self._board.jobs) / 1000):
+                        await self._rethink.wait()
+            finally:
+                stop.set()  # cancellation alone does not reach the thread in which watchfiles waits
 
-    async def _follow(self, scope: anyio.CancelScope, directories: frozenset[str], workspaces: dict[str, int]) -> None:
+    async def _follow(self, stop: anyio.Event, directories: frozenset[str], workspaces: dict[str, int]) -> None:
         from watchfiles import awatch
 
         paths = [path for path in (*directories, *workspaces) if os.path.isdir(path)]
-        with scope:
-            try:
-                async for changes in awatch(
-                    *paths, watch_filter=None, step=2, debounce=1, recursive=False, force_polling=False
-                ):
-                    self.drain()
-                    for _, path in changes:
-                        directory, name = os.path.split(path)
-                        if directory in workspaces and name.startswith((".claim.", markers.ENDED)):
-                            self._board.mark(workspaces[directory], [0], WITH_END)
-                            self._board.wake()
-            except (OSError, RuntimeError) as error:
-                self._board.log.warning("watch.unavailable", error=str(error))
+        try:
+            async for changes in awatch(
+                *paths, watch_filter=None, step=2, debounce=1, stop_event=stop, recursive=False, force_polling=False
+            ):
+                self.drain()
+                for _, path in changes:
+                    directory, name = os.path.split(path)
+                    if directory in workspaces and name.startswith((".claim.", markers.ENDED)):
+                        self._board.mark(workspaces[directory], [0], WITH_END)
+                        self._board.wake()
+        except (OSError, RuntimeError) as error:
+            self._board.log.warning("watch.unavailable", error=str(error))

@@ -1,13 +1,15 @@
 """Config hooks. They follow the event log like any consumer, so a slow one delays only other hooks."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import anyio
 
+from orchestrator.daemon import systemd
 from orchestrator.engine.board import Board
 from orchestrator.store.config import Hook
-from orchestrator.store.events import EventReader
+from orchestrator.store.events import Event, EventReader
 from orchestrator.system import commands, files
 
 
@@ -25,8 +27,8 @@ class Hooks:
         self.catch_up(seq)
 
     @property
-    def is_behind(self) -> bool:
-        return self._done < self._latest
+    def backlog(self) -> int:
+        return max(0, self._latest - self._done)
 
     def catch_up(self, seq: int) -> None:
         self._latest = seq
@@ -38,7 +40,7 @@ class Hooks:
                 self._has_cursor = None
         elif not self._has_cursor:
             self._save(self._done)
-        if self.is_behind:
+        if self.backlog:
             self._news.set()
 
     def _save(self, seq: int) -> None:
@@ -53,13 +55,12 @@ class Hooks:
             self._news = anyio.Event()
             goal = self._latest
             for event, line in self._reader.read():
-                wanted = [
-                    hook
-                    for hook in self._current()
-                    if event.event == "job.state" and event.state in (hook.states or [event.state])
-                ]
+                if event.seq > self._done + 1:
+                    self._board.log.warning("hook.skipped", first=self._done + 1, last=event.seq - 1)
+                wanted = [hook for hook in self._current() if _wants(hook, event)]
                 for hook in wanted:
                     await self._call(hook, line, event.seq)
+                self._done = max(self._done, event.seq)
                 if wanted:
                     self._save(event.seq)
                 if event.seq % 1000 == 0:
@@ -68,9 +69,15 @@ class Hooks:
             self._board.wake()
 
     async def _call(self, hook: Hook, line: bytes, seq: int) -> None:
+        env = systemd.without_notices(os.environ) | {"ORCH_HOME": self._board.home.path}
         try:
-            reply = await commands.run(hook.command, timeout=hook.timeout, stdin=line)
+            reply = await commands.run(hook.command, timeout=hook.timeout, stdin=line, env=env, cwd="/")
         except OSError as error:
             reply = commands.Reply(None, stderr=str(error))
         if reply.exit_code != 0:
             self._board.log.warning("hook.failed", command=hook.command[0], seq=seq, error=reply.words)
+
+
+def _wants(hook: Hook, event: Event) -> bool:
+    in_states = not hook.states or event.state in hook.states
+    return event.event == "job.state" and in_states and (hook.tasks or "." not in event.id)

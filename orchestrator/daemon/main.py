@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from contextlib import suppress
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 
@@ -23,9 +23,12 @@ from orchestrator.store.config import Config, load_config
 from orchestrator.store.home import Home
 from orchestrator.system.log import Logger
 
+if TYPE_CHECKING:
+    from orchestrator.daemon.metrics import Metrics
+
 Mode = Literal["forever", "until-idle", "once"]
 RESCAN_S = 30
-_STOP_PATIENCE_S = 5  # for calls under way; their outcome is found out later if need be
+_STOP_PATIENCE_S = 5  # for calls and hooks under way; their outcome is found out later if need be
 
 
 class Daemon:
@@ -38,6 +41,7 @@ class Daemon:
         self._bells = Bells(board)
         self._server = Server(board, self._bells.drain)
         self._hooks = Hooks(board, lambda: self.config.hooks, self.publisher.seq)
+        self._metrics: Metrics | None = None
         self._active_at = board.now()
         self._stop_by: float | None = None
         self._publish_after = 0.0
@@ -46,6 +50,7 @@ class Daemon:
     async def run(self) -> None:
         board = self.board
         board.to_read.extend(board.home.active_ids())
+        self._set_up_metrics()
         try:
             async with anyio.create_task_group() as services:
 
@@ -57,7 +62,7 @@ class Daemon:
                     services.start_soon(service)
                 if self._mode != "once":
                     services.start_soon(self._bells.poll)
-                    services.start_soon(self._bells.watch, self.config.daemon.file_events)
+                    services.start_soon(self._bells.watch, lambda: self.config.daemon.file_events)
                     services.start_soon(systemd.feed_watchdog)
                 await anyio.lowlevel.checkpoint()
                 await self._supervisor.run(self._after_step)
@@ -67,6 +72,19 @@ class Daemon:
             with suppress(OSError):
                 self._server.close()
                 self.publisher.save()
+            if self._metrics:
+                self._metrics.update(self.config.daemon, last=True)
+
+    def _set_up_metrics(self) -> None:
+        settings = self.config.daemon
+        port = None if self._mode == "once" else settings.metrics_port
+        if not self._metrics and (settings.metrics_file or port is not None):
+            from orchestrator.daemon.metrics import Metrics
+
+            self._metrics = Metrics(self.board, lambda: self.publisher.seq, lambda: self._hooks.backlog)
+            self.publisher.listeners.append(self._metrics.count)
+        if self._metrics:
+            self._metrics.listen(None if port is None else (settings.metrics_address, port))
 
     def _after_step(self) -> bool:
         board, publisher, now = self.board, self.publisher, self.board.now()
@@ -87,12 +105,12 @@ class Daemon:
         behind = publisher.is_behind and now >= self._publish_after
         if behind:
             board.wake()
-        quiet = self._supervisor.is_quiet() and not behind
+        quiet = self._supervisor.is_quiet() and not behind and not self._hooks.backlog
         if self._stop_by:
             return quiet or now >= self._stop_by
         if self._mode == "once":
-            return quiet and not self._hooks.is_behind
-        if board.jobs or board.unread or self._server.clients or self._hooks.is_behind or not quiet:
+            return quiet
+        if board.jobs or board.unread or self._server.clients or not quiet:
             self._active_at = now
         if self._mode == "forever" or now - self._active_at < max(self.config.daemon.idle_exit, 1):
             return False
@@ -121,6 +139,7 @@ class Daemon:
             self.board.log.error("config.refused", error=str(error))
         else:
             self.publisher.settings = self.config.daemon
+            self._set_up_metrics()
             self.board.log.info("config.reloaded")
             self.board.wake()
 
@@ -136,6 +155,8 @@ class Daemon:
                 scanned_at = board.now()
                 with suppress(OSError):
                     board.to_read.extend(set(board.home.active_ids()).difference(board.jobs, board.damaged))
+            if self._metrics:
+                self._metrics.update(self.config.daemon)
             if board.to_read or not board.jobs or self._stop_by or self.publisher.is_behind:
                 board.wake()
 

@@ -6,7 +6,7 @@ journal is out, and `events/cursors` is only a short cut to that.
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -42,6 +42,7 @@ class Publisher:
         self.board = board
         self.settings = settings
         self.changed: set[int] = set()  # jobs with news for clients; whoever tells them clears it
+        self.listeners: list[Callable[[list[Event]], None]] = []
         self._pending: dict[int, deque[Change]] = {}
         self._unsettled: set[int] = set()
         self._recover()
@@ -53,7 +54,7 @@ class Publisher:
         return bool(self._pending or self._unsettled)
 
     def _welcome(self, job_id: int) -> None:
-        """A job with no entry yet still has its first event to give, and one that was postponed may be due to settle."""
+        """A job with no entry yet has its first event to give, and one that was postponed may be due to settle."""
         if job_id not in self.board.jobs or job_id not in self._pending:  # a job not in hand is read from its start
             self._pending[job_id] = deque()
 
@@ -141,6 +142,8 @@ class Publisher:
         self.seq = batch[-1].seq
         self._revisions.update({int(event.id.partition(".")[0]): event.revision for event in batch})
         self._intact = True
+        for listener in self.listeners:
+            listener(batch)
         full = size >= self.settings.event_file_size * MIB
         if full or self.seq - self._saved_seq > max(20_000, 2 * len(self._revisions)):
             self.save()
@@ -158,7 +161,7 @@ class Publisher:
         home = self.board.home
         files.create(events.segment_path(home, self.seq + 1))
         self._segment = events.segment_path(home, self.seq + 1)
-        for start in events.segments(home)[: -max(2, self.settings.event_files)]:
+        for start in events.segments(home)[: -self.settings.event_files]:
             files.remove(events.segment_path(home, start))
 
     def tidy(self) -> None:

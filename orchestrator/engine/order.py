@@ -9,11 +9,17 @@ from orchestrator.store.ledger import WAITING_CODES, DamagedError, Ledger, NoSuc
 
 _SUCCEEDED = codes_of([State.SUCCEEDED])
 _SPOILED = codes_of([State.FAILED, State.CANCELLED])
+_NAMED = 5
+_MANY_PARENTS = 50
+_PARENTS_A_SECOND = 200
 
 
-def _parent(board: Board, child: Ledger, reference: str) -> Ledger:
+def _parent(board: Board, child: Ledger, reference: str, *, afresh: bool = False) -> Ledger:
+    """`afresh` comes before a child is failed, as `orch retry` may have revived both."""
     parent_id = int(reference.partition(".")[0])
     parent = board.ledger(parent_id)
+    if afresh:
+        parent.refresh()
     if not parent.settled:
         board.dependants.setdefault(parent_id, set()).add(child.job.id)
     return parent
@@ -28,32 +34,49 @@ def may_start(board: Board, ledger: Ledger) -> bool:
     """Otherwise it notes what the job waits for, or fails it."""
     job, everything = ledger.job, [(0, len(ledger.codes))]
     awaited = []
+    many = len(job.after) + len(job.after_any) > _MANY_PARENTS
     try:
+        if many and _surely_waits(board, ledger):
+            return False
+        needed = set(job.after)
         for reference in (*job.after, *job.after_any):
             parent = _parent(board, ledger, reference)
             if _state(parent, reference) in (State.FAILED, State.CANCELLED):
-                parent.refresh()  # `orch retry` may have revived both
+                _parent(board, ledger, reference, afresh=True)
             state = _state(parent, reference)
             if state not in FINAL:
                 awaited.append(reference)
-            elif state is not State.SUCCEEDED and reference in job.after:
+            elif state is not State.SUCCEEDED and reference in needed:
                 reason = f"It needs job {reference}, which {_fate(state)}. `orch retry {reference}` revives both."
                 fail_waiting(board, ledger, everything, Cause.DEPENDENCY, reason)
                 return False
         for reference in job.after_each:
             parent = _parent(board, ledger, reference)
             if any(_overlap(ledger, parent)):
-                parent.refresh()
+                _parent(board, ledger, reference, afresh=True)
                 reason = f"Its counterpart in sweep {reference} did not succeed. `orch retry {reference}` revives both."
                 fail_waiting(board, ledger, list(_overlap(ledger, parent)), Cause.DEPENDENCY, reason)
     except (NoSuchJobError, DamagedError) as error:
         fail_waiting(board, ledger, everything, Cause.DEPENDENCY, f"A job that it needs cannot be read: {error}")
         return False
     if awaited:
-        more = f" and {len(awaited) - 5} more" if len(awaited) > 5 else ""
-        if len(awaited) <= 5 or not ledger.note:
-            board.note(ledger, f"It waits for job {', '.join(awaited[:5])}{more} to end.")
+        more = f" and {len(awaited) - _NAMED} more" if len(awaited) > _NAMED else ""
+        board.note(ledger, f"It waits for job {', '.join(awaited[:_NAMED])}{more} to end.")
+    if many and awaited:
+        due = board.now() + (len(job.after) + len(job.after_any)) / _PARENTS_A_SECOND
+        board.site(ledger, ledger.task()).awaited[job.id] = awaited, due
     return not awaited
+
+
+def _surely_waits(board: Board, ledger: Ledger) -> bool:
+    """Going through all of a job's parents whenever one ends would cost by the square of their number."""
+    awaited, due = board.site(ledger, ledger.task()).awaited.get(ledger.job.id, ([], 0))
+    while awaited and board.now() < due:
+        if _state(_parent(board, ledger, awaited[-1]), awaited[-1]) not in FINAL:
+            board.plan_at(due, ledger.job.id)
+            return True
+        awaited.pop()
+    return False
 
 
 def _fate(state: State) -> str:

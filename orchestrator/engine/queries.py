@@ -68,10 +68,10 @@ async def _poll_shared(board: Board, site: Site) -> None:
     if shared.done and shared.began != site.words_began and shared.listing:
         site.words_began = shared.began
         _take(board, site, {key: shared.words[number] for key, number in shared.listing.items()})
+    site.querying.failures = shared.failures
     if not our_turn:
         site.querying.due = due if shared.done else min(due, now + 1)
         return
-    failures = shared.failures
     del shared
     if board.only is not None:
         for job_id in board.home.active_ids():  # the answer must serve every command in this interval
@@ -80,9 +80,10 @@ async def _poll_shared(board: Board, site: Site) -> None:
     try:
         words = await _ask(board, site)
     except UnreachableError:
-        _conclude(board, site, path, _Shared(now, True, failures + 1))
+        site.querying.failures += 1
+        _conclude(board, site, path, _Shared(now, True, site.querying.failures))
         raise
-    site.words_began = now
+    site.words_began, site.querying.failures = now, 0
     _take(board, site, words)
     numbers: dict[Word, int] = {}
     listing = {key: numbers.setdefault(word, len(numbers)) for key, word in words.items()}

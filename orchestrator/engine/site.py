@@ -47,6 +47,7 @@ class Site:
         self.launch_directories: Counter[str] = Counter()
         self.spent_directories: set[str] = set()
 
+        self.awaited: dict[int, tuple[list[str], float]] = {}  # by job: its many parents, and when to go through all
         self.ready: OrderedDict[Hashable, OrderedDict[int, None]] = OrderedDict()  # jobs that could travel together
         self.unexplained: set[int] = set()  # ready jobs that have not been told why they wait
         self.explained = ("", 0.0)  # the reason that the others were given, and when
@@ -96,6 +97,7 @@ class Site:
         for share, count in self._used_by_job.pop(job_id, Counter()).items():
             self._use(share, -count)
         self.unexplained.discard(job_id)
+        self.awaited.pop(job_id, None)
 
     def _use(self, share: tuple[str, int, int], count: int) -> None:
         host, cpus, memory = share

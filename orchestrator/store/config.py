@@ -25,6 +25,7 @@ T = TypeVar("T", bound=Struct)
 class Hook(Struct, frozen=True, kw_only=True):
     command: tuple[str, ...]
     states: tuple[str, ...] = ()  # all, if empty
+    tasks: bool = True  # a sweep's tasks too, not only the sweep
     timeout: float = 60
 
 
@@ -36,6 +37,7 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
     event_files: int = 8
     metrics_file: str | None = None
     metrics_port: int | None = None
+    metrics_address: str = "127.0.0.1"
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -111,13 +113,26 @@ def _read_config(data: dict[str, Any]) -> Config:
     if isinstance(hooks := data.get("hooks"), list):
         data["hooks"] = [_read_hook(table) for table in hooks]
     if "daemon" in data:
-        units = {"idle_exit": parse_seconds, "event_file_size": parse_mib}
-        data["daemon"] = daemon = read_table(data["daemon"], DaemonSettings, "daemon", units)
-        if daemon.event_files < 1:
-            raise OrchError("daemon.event_files must be more than zero.")
-        if not 0 <= (daemon.metrics_port or 0) < 2**16:
-            raise OrchError("daemon.metrics_port must be a port number, up to 65535.")
+        data["daemon"] = _read_daemon(data["daemon"])
     return read_table(data, Config, "")
+
+
+def _read_daemon(table: Any) -> DaemonSettings:
+    daemon = read_table(table, DaemonSettings, "daemon", {"idle_exit": parse_seconds, "event_file_size": parse_mib})
+    if daemon.event_files < 2:
+        raise OrchError("daemon.event_files must be at least 2, as the newest file starts empty.")
+    if not 0 <= (daemon.metrics_port or 0) < 2**16:
+        raise OrchError("daemon.metrics_port must be a port number, up to 65535.")
+    if not daemon.metrics_address.strip():
+        raise OrchError('daemon.metrics_address is empty. For every interface, write "0.0.0.0".')
+    return msgspec.structs.replace(daemon, metrics_file=_absolute(daemon.metrics_file, "daemon.metrics_file"))
+
+
+def _absolute(path: str | None, where: str) -> str | None:
+    path = path and os.path.expandvars(os.path.expanduser(path))
+    if path and not os.path.isabs(path):
+        raise OrchError(f"{where} must be an absolute path, not {path!r}.")
+    return path
 
 
 def _read_hook(table: Any) -> Hook:
@@ -128,7 +143,9 @@ def _read_hook(table: Any) -> Hook:
     _require_known(hook.states, list(State), "hooks.states")
     if not hook.command:
         raise OrchError("hooks.command is empty.")
-    return hook
+    if hook.timeout <= 0:
+        raise OrchError("hooks.timeout must be more than zero.")
+    return msgspec.structs.replace(hook, command=(os.path.expanduser(hook.command[0]), *hook.command[1:]))
 
 
 def _read_profile(name: str, table: Any) -> Profile:
@@ -143,9 +160,7 @@ def _read_profile(name: str, table: Any) -> Profile:
         if (value := getattr(profile, key)) is not None and value <= 0:
             raise OrchError(f"{where}.{key} must be more than zero.")
     _require_known(profile.omit, DIRECTIVE_KEYS, f"{where}.omit")
-    root = profile.workspace_root and os.path.expandvars(os.path.expanduser(profile.workspace_root))
-    if root and not os.path.isabs(root):
-        raise OrchError(f"{where}.workspace_root must be an absolute path, not {root!r}.")
+    root = _absolute(profile.workspace_root, f"{where}.workspace_root")
     return msgspec.structs.replace(profile, type=profile.type.lower(), workspace_root=root)
 
 
