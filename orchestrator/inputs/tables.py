@@ -49,6 +49,11 @@ def read_list(path: str) -> Table:
     _check_count(path, len(items), "items")
     if max(map(len, items)) > MAX_VALUE:
         raise UsageError(f"{_shown(path)} has a line that is over the limit of {MAX_VALUE:,} characters.")
+    # It may be an editor's doing, or a part of a file's name. Only the user knows.
+    if padded := next((item for item in items if item[-1].isspace()), None):
+        import logging
+
+        logging.getLogger("orch").warning("%s: %.80r ends in a space, which stays part of it.", _shown(path), padded)
     return Table(("item",), list(zip(items)))
 
 

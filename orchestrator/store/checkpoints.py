@@ -23,6 +23,7 @@ class Checkpoint(Struct):
     changed_at: float
     codes: memoryview
     where: memoryview
+    array_id: str | None = None
 
 
 def checkpoint_path(home: Home, job_id: int) -> str:

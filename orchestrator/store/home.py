@@ -50,14 +50,19 @@ class Home:
             raise OrchError(f"{self.path} belongs to another user. Set ORCH_HOME to a directory of your own.")
         if status.st_mode & 0o077:
             os.chmod(self.path, files.PRIVATE_DIRECTORY)
+        if not all(os.path.isdir(f"{self.path}/{name}") for name in _DIRECTORIES):
+            self._make_directories()  # purges of scratch space, and some backups, drop empty ones
 
     def _read_stamp(self) -> list[str]:
         with open(f"{self.path}/format", errors="replace") as file:
             return file.read(100).split()
 
-    def _create(self) -> None:
+    def _make_directories(self) -> None:
         for name in _DIRECTORIES:
             files.make_private_directory(f"{self.path}/{name}")
+
+    def _create(self) -> None:
+        self._make_directories()
         with self.locked("ids"):
             if not os.path.exists(f"{self.path}/format"):
                 files.replace(f"{self.path}/format", f"{FORMAT} {os.urandom(4).hex()}\n".encode(), durable=True)

@@ -59,8 +59,23 @@ def _runs_of(codes: bytes) -> re.Pattern[bytes]:
 
 class Ledger:
     __slots__ = (
-        "_counts", "_recipe_offsets", "_tasks", "allocations", "changed_at", "checkpointed", "codes", "home", "job",
-        "note", "observer", "offset", "recipes", "settled", "started_at", "where",
+        "_counts",
+        "_recipe_offsets",
+        "_tasks",
+        "allocations",
+        "array_id",
+        "changed_at",
+        "checkpointed",
+        "codes",
+        "home",
+        "job",
+        "note",
+        "observer",
+        "offset",
+        "recipes",
+        "settled",
+        "started_at",
+        "where",
     )  # fmt: skip
 
     def __init__(self, home: Home, job_id: int, observer: "Callable[[Ledger, Change], None] | None" = None) -> None:
@@ -72,6 +87,7 @@ class Ledger:
         self.note = ""
         self.settled = False
         self.started_at: float | None = None
+        self.array_id: str | None = None  # the native id of its first array, which tasks forget as they start
         self.checkpointed = 0
         descriptor = self._open(job_id, os.O_RDONLY)
         try:
@@ -194,7 +210,7 @@ class Ledger:
         """For the lease holder, once the events up to here are out. Spares readers the replay of a long journal."""
         checkpoint = Checkpoint(
             self.offset, list(self._recipe_offsets), self._counts, self.note, self.allocations, self.settled,
-            self.started_at, self.changed_at, memoryview(self.codes), memoryview(self.where).cast("B"),
+            self.started_at, self.changed_at, memoryview(self.codes), memoryview(self.where).cast("B"), self.array_id,
         )  # fmt: skip
         checkpoints.save(self.home, self.job.id, checkpoint)
         self.checkpointed = self.offset
@@ -208,6 +224,7 @@ class Ledger:
         self.recipes = tuple(shared_recipe(line_at(descriptor, offset)) for offset in saved.recipes)
         self._counts, self.note, self.allocations = saved.counts, saved.note, saved.allocations
         self.settled, self.started_at, self.changed_at = saved.settled, saved.started_at, saved.changed_at
+        self.array_id = saved.array_id
         self.codes = bytearray(saved.codes)
         self.where = array("Q")
         self.where.frombytes(saved.where)
@@ -312,6 +329,8 @@ class Ledger:
                 self.where[first : first + count] = array("Q", [self.offset]) * count
                 self._tasks[first : first + count] = [kept] * count
             self.started_at = self.started_at or task.started_at
+            if task.element_id and not self.array_id:
+                self.array_id = task.native_id
             self.changed_at = entry.at
             if task.state is State.SUBMITTING:
                 self.note = ""

@@ -130,3 +130,9 @@ def test_a_list_comes_from_stdin():
 def test_a_bad_list_is_named(saved, text, message):
     with pytest.raises(OrchError, match=message):
         read_list(saved(text))
+
+
+def test_a_space_at_the_end_of_an_item_is_kept_and_pointed_out(tmp_path, caplog):
+    (tmp_path / "list").write_text("a\nb \n")
+    assert read_list(str(tmp_path / "list")).rows == [("a",), ("b ",)]
+    assert "'b ' ends in a space" in caplog.text
