@@ -58,7 +58,7 @@ def _for_sweep(target: Target, failed: failures.Failures) -> Iterator[Step]:
         example = ledger.job.task_id(failed.groups[0].messages[0].example)
         yield Step("Look at a task with the commonest failure", f"orch show {example}")
     for group in failed.groups:
-        yield from _after_failure(target, group.tasks, f"the {group.cause} tasks", f" --cause {group.cause}")
+        yield from _after_failure(target, group.tasks, f"the tasks with cause {group.cause}", f" --cause {group.cause}")
     if target.state not in FINAL:
         yield from _while_waiting(target)
         yield Step("Follow its progress", f"orch wait {target.id}")

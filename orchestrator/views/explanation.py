@@ -20,6 +20,7 @@ from orchestrator.views.wording import clipped, columns, counted, duration, mome
 _STDERR_LINES = 10
 _LONGEST_LINE = 400
 _MOST_LISTED = 5
+_MOST_SHARES = 3
 _STRAGGLER_FACTOR = 3
 _STRAGGLER_S = 60
 
@@ -33,13 +34,17 @@ class Section(Struct, frozen=True):
 def explain(target: Target, now: float | None = None, *, thorough: bool = False) -> list[Section]:
     """The first section's title is the headline. Without `thorough`, a large sweep is sampled."""
     now = now or time.time()
-    limit = None if thorough else sampling.RECORDS
-    record, used, failed = records.record(target), usage.measure(target, records=limit), None
+    record, failed = records.record(target), None
+    used = usage.measure(target, records=None) if thorough else usage.measure(target)
     headline = f"{'Sweep' if target.is_sweep else 'Job' if target.position is None else 'Task'} {target.id}"
     headline += f" ({clipped(printable(record.name), 40)}): {record.state}"
     sections = [Section(headline, [record.reason] if record.reason else []), _facts(target, record)]
     if target.is_sweep:
-        failed = failures.summarise(target.ledger, records=limit, logs=None if thorough else failures.LOGS_A_CAUSE)
+        failed = (
+            failures.summarise(target.ledger, records=None, logs=None)
+            if thorough
+            else failures.summarise(target.ledger)
+        )
         sections += [
             Section("Progress", list(_progress(target.ledger, now))),
             Section("Not ended", list(_not_ended(target.ledger, used, now))),
@@ -57,21 +62,26 @@ def explain(target: Target, now: float | None = None, *, thorough: bool = False)
     ]
 
 
+def _filled(target: Target, text: str) -> str:
+    return text if target.is_sweep else rows.filled(target.ledger.home, target.ledger.job, target.position or 0, text)
+
+
+def command_line(target: Target) -> str:
+    """A task's arguments have its values filled in. Shell text has not, as it gets them as variables."""
+    words = target.ledger.job.command
+    return printable(" ".join(words) if target.ledger.recipe.shell else shlex.join(_filled(target, w) for w in words))
+
+
 def _facts(target: Target, record: records.Record) -> Section:
     ledger, job, position = target.ledger, target.ledger.job, target.position or 0
-    recipe = ledger.recipe if target.is_sweep else ledger.recipes[ledger.task(position).recipe]
-
-    def filled(text: str) -> str:
-        return text if target.is_sweep else rows.filled(ledger.home, job, position, text)
-
     values = {} if target.is_sweep or not job.columns else rows.values(ledger.home, job, position)
     facts = {
-        "command": " ".join(job.command) if recipe.shell else shlex.join(map(filled, job.command)),
+        "command": command_line(target),
         "values": " ".join(f"{name}={shlex.quote(values[name])}" for name in job.columns if values),
-        "directory": filled(job.cwd),
+        "directory": _filled(target, job.cwd),
         "back end": record.backend + (f", as {record.native_id}" if record.native_id else ""),
         "after": ", ".join((*job.after, *job.after_any, *job.after_each)),
-        "creates": filled(job.creates or ""),
+        "creates": _filled(target, job.creates or ""),
     }
     shown = [(name, clipped(printable(text), _LONGEST_LINE)) for name, text in facts.items() if text]
     return Section("Details", columns([*shown, ("workspace", record.workspace)]), True)
@@ -116,9 +126,9 @@ def _not_ended(ledger: Ledger, used: usage.Usage, now: float) -> Iterator[str]:
         chosen = list(sampling.positions(ledger, [state], sampling.RECORDS // 4))
         reasons = failures.tally((records.reason_of(ledger, ledger.task(at)) or "", at) for at in chosen)
         for each in reasons[:3]:
-            count = round(each.count * ledger.count(state) / len(chosen))
-            about = "about " if len(reasons) > 1 and len(chosen) < ledger.count(state) else ""
-            yield f"{about}{count:,} {state}, such as {job.task_id(each.example)}. {each.label}".rstrip()
+            exact = len(reasons) == 1 or len(chosen) == ledger.count(state)
+            count = _amount(each.count * ledger.count(state) / len(chosen), exact=exact)
+            yield f"{count} {state}, such as {job.task_id(each.example)}. {each.label}".rstrip()
     for allocation in islice((each for each in records.allocations(ledger) if each.state not in FINAL), _MOST_LISTED):
         record = records.record(Target(allocation))
         where = f" on {record.node}" if record.node else ""
@@ -128,19 +138,24 @@ def _not_ended(ledger: Ledger, used: usage.Usage, now: float) -> Iterator[str]:
 def _failures(ledger: Ledger, failed: failures.Failures) -> Iterator[str]:
     for group in failed.groups:
         codes = f", exit code {_listed(group.exit_codes)}" if group.exit_codes else ""
-        yield f"{group.cause}: {'' if failed.exact else 'about '}{counted(group.count, 'task')}{codes}"
+        yield f"{group.cause}: {_amount(group.count, exact=failed.exact)} failed{codes}"
         share = group.count / group.logs_read
         shown, rest = group.messages[:_MOST_LISTED], group.messages[_MOST_LISTED:]
-        table = [(f"{'~' * (share > 1)}{round(each.count * share):,}x", each) for each in shown]
-        yield from (
-            f"  {line}" for line in columns([(count, ledger.job.task_id(e.example), e.label) for count, e in table])
-        )
+        table = [
+            (f"{_amount(each.count * share, exact=share == 1)}x", ledger.job.task_id(each.example), each.label)
+            for each in shown
+        ]
+        yield from (f"  {line}" for line in columns(table))
         if rest:
             yield f"  and {counted(len(rest), 'other message')}"
         if group.nodes:
             yield f"  on {_listed(group.nodes)}"
     if any(group.logs_read < group.count for group in failed.groups):
-        yield f"~ is from a sample. `orch show --all {ledger.job.id}` reads every task."
+        yield f"~ marks an estimate from a sample. `orch show --all {ledger.job.id}` reads every task."
+
+
+def _amount(count: float, *, exact: bool) -> str:
+    return f"{round(count):,}" if exact else f"~{float(f'{count:.2g}'):,.0f}"
 
 
 def _listed(tallies: Sequence[Tally]) -> str:
@@ -148,8 +163,8 @@ def _listed(tallies: Sequence[Tally]) -> str:
     if len(tallies) == 1:
         return tallies[0].label
     total = sum(each.count for each in tallies)
-    shown = ", ".join(f"{each.label} ({max(1, round(100 * each.count / total))}%)" for each in tallies[:_MOST_LISTED])
-    return shown + (f" and {len(tallies) - _MOST_LISTED:,} more" if len(tallies) > _MOST_LISTED else "")
+    shown = ", ".join(f"{each.label} ({max(1, round(100 * each.count / total))}%)" for each in tallies[:_MOST_SHARES])
+    return shown + (f" and {len(tallies) - _MOST_SHARES:,} more" if len(tallies) > _MOST_SHARES else "")
 
 
 def _usage(target: Target, used: usage.Usage) -> Iterator[str]:
@@ -167,7 +182,7 @@ def _usage(target: Target, used: usage.Usage) -> Iterator[str]:
         row("peak memory", used.memory_mib, size, "not set"),
         row("run time", used.run_s, duration, "not set"),
         row("CPU time", used.cpu_s, duration, ""),
-        row("busy CPUs", used.busy_cpus, lambda cpus: f"{round(cpus, 1):g}", ""),
+        row("busy CPUs", used.busy_cpus, lambda cpus: f"{round(cpus, 1 if cpus >= 1 else 2):g}", ""),
     ]
     yield from columns(table)
     if used.read < used.ended:

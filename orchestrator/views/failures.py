@@ -113,8 +113,13 @@ def message(ledger: Ledger, position: int, task: Task) -> str:
 
 
 def stderr_tail(ledger: Ledger, position: int, attempt: Attempt) -> list[str]:
-    """The last lines as a terminal would have left them, without the empty ones."""
-    path = markers.output_path(ledger.job.task_workspace(position), attempt.attempt, markers.STDERR)
-    text = re.sub(_COLOURS, "", markers.read_tail(path, _TAIL_BYTES))
-    lines = (line.rstrip().rpartition("\r")[2] for line in text.split("\n"))
-    return [printable(line.expandtabs()) for line in lines if line]
+    return [line for line in output_tail(ledger, position, attempt.attempt) if line]
+
+
+def output_tail(
+    ledger: Ledger, position: int, attempt: int, stream: str = markers.STDERR, limit: int = _TAIL_BYTES
+) -> list[str]:
+    """The lines in the last `limit` bytes, as a terminal would have left them."""
+    path = markers.output_path(ledger.job.task_workspace(position), attempt, stream)
+    text = re.sub(_COLOURS, "", markers.read_tail(path, limit)).rstrip()
+    return [printable(line.rstrip().rpartition("\r")[2].expandtabs()) for line in text.split("\n")] if text else []

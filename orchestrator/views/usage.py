@@ -13,6 +13,7 @@ from orchestrator.core.units import ceil_div, show_mib, show_seconds
 from orchestrator.store.ledger import Ledger
 from orchestrator.views import sampling
 
+RECORDS_A_STATE = 500
 _MEMORY_MARGIN = 1.3
 _TIME_MARGIN = 1.5
 _LEAST_MIB = 128
@@ -60,7 +61,7 @@ def reading(ledger: Ledger, task: Task) -> Reading:
     return Reading(task, asked, task.peak_mib, cpu_s, run_seconds(task))
 
 
-def measure(target: Target, *, records: int | None = sampling.RECORDS) -> Usage:
+def measure(target: Target, *, records: int | None = RECORDS_A_STATE) -> Usage:
     """Of the tasks that have ended. Successes and failures are sampled apart, so that a few of either are seen."""
     ledger = target.ledger
     if target.is_sweep:
