@@ -26,6 +26,8 @@ _SLOWEST_UPLOAD = 50_000  # bytes a second
 _BOOTSTRAP = """/bin/sh -c 'IFS= read -r script && eval "$(printf %b "$script")"'"""
 # When the shared connection fails it, ssh logs in afresh. This proxy prevents that, and its name shows in the error.
 _NO_LOGIN = "/dev/null/orch-no-login"
+_DENIED = re.compile(r"Permission denied \(|Too many authentication")
+_PROXY_FAILED = "UNKNOWN port 65535"
 _PIPELINE = 'source=$1 sink=$2; shift 2; cat - "$source" | "$@" >"$sink"'
 
 
@@ -189,25 +191,34 @@ class Connection:
         self._trouble = self._saved_trouble()
         if self.is_resting:
             raise UnsentError(self.trouble)
-        # ssh takes the first value of a setting, so the profile can change those that follow its options.
-        argv = [
-            *("ssh", "-oBatchMode=yes", "-oControlMaster=yes", f"-oControlPath={self._name}", "-fNax"),
-            *self._profile.ssh_options,
-            *("-oStrictHostKeyChecking=yes", "-oClearAllForwardings=yes", "-oConnectTimeout=10"),
-            *("-oServerAliveInterval=15", f"-oControlPersist={max(600, int(self._profile.status_interval * 3))}"),
-            *("--", self.host),
-        ]
-        reply = await self._ssh(argv, self._profile.command_timeout)
+        keep = f"-oControlPersist={max(600, int(self._profile.status_interval * 3))}"
+        reply = await self._connect(["-oControlMaster=yes", f"-oControlPath={self._name}", "-fN"], keep)
         if reply.exit_code == 0 and os.path.exists(self._path):
             return self.end_rest()
         self._users_socket = None  # the user may mend it by a change to ssh's config
-        failures = self._trouble.failures if self._trouble else 0
-        denied = re.search(r"Permission denied \(|Too many authentication", reply.stderr)
-        rest = _REST_AFTER_DENIAL_S if denied else min(_FIRST_REST_S * 2 ** min(failures, 10), _LONGEST_REST_S)
+        last = self._trouble or _Trouble("")
+        if _PROXY_FAILED in reply.stderr and (not last.failures or _DENIED.search(last.reason)):
+            # ssh silences a jump host's complaints unless the connection is one that does not persist.
+            reply = await self._connect(["-oControlPath=none", "-oRemoteCommand=true"])
         said = " ".join(reply.stderr.split())[-300:] or reply.words
-        self._trouble = _Trouble(f"ssh {self.host}: {said.removeprefix('ssh: ')}", failures + 1, time.time() + rest)
+        reason = f"ssh {self.host}: {said.removeprefix('ssh: ')}"
+        if _PROXY_FAILED in reason and last.reason.endswith(reason.partition(": ")[2]):
+            reason = last.reason
+        rest = min(_FIRST_REST_S * 2 ** min(last.failures, 10), _LONGEST_REST_S)
+        rest = _REST_AFTER_DENIAL_S if _DENIED.search(reason) else rest
+        self._trouble = _Trouble(reason, last.failures + 1, time.time() + rest)
         files.replace(f"{self._path}.trouble", msgspec.json.encode(self._trouble))
         raise UnsentError(self.trouble)
+
+    async def _connect(self, fixed: Sequence[str], *defaults: str) -> Reply:
+        # ssh takes the first value of a setting, so the profile can change those that follow its options.
+        argv = [
+            *("ssh", "-oBatchMode=yes", "-ax", *fixed),
+            *self._profile.ssh_options,
+            *("-oStrictHostKeyChecking=yes", "-oClearAllForwardings=yes", "-oConnectTimeout=10"),
+            *("-oServerAliveInterval=15", *defaults, "--", self.host),
+        ]
+        return await self._ssh(argv, self._profile.command_timeout)
 
     def _saved_trouble(self) -> _Trouble | None:
         with suppress(FileNotFoundError, ValueError), open(f"{self._path}.trouble", "rb") as file:

@@ -12,6 +12,7 @@ from typing import IO
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from orchestrator import wrappers
 from orchestrator.backends import landing, staging
@@ -21,7 +22,6 @@ from orchestrator.backends.dialect import UnreachableError, answered
 from orchestrator.backends.landing import Landing
 from orchestrator.backends.staging import Layout, Plan
 from orchestrator.core.errors import OrchError
-from orchestrator.core.job import Travel
 from orchestrator.core.profile import Profile
 from orchestrator.core.text import quote
 from orchestrator.store import markers
@@ -36,66 +36,90 @@ _CLAIM = re.compile(r"\.claim\.([\w-]+)\.(\d+)")
 class Mirror:
     """Each launch that may yet have news has a plan on disk, so that any of our processes can carry on with it."""
 
-    def __init__(self, profile: Profile, scratch: str, shell: Callable[[str | None], Shell]) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        scratch: str,
+        shell: Callable[[str | None], Shell],
+        element_log: Callable[[str, int], str],
+    ) -> None:
         self._home = Home(os.path.dirname(os.path.dirname(scratch)))
         self.layout = Layout(profile, self._home)
-        self.first_index = 0
+        self._element_log = element_log
         self._scratch = scratch
         self._shell = shell
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, tuple[Plan, int]] = {}  # each with the time of its file
         self._sent: dict[str | None, anyio.Event] = {}
         self._check_doorbell: Callable[[], None] = lambda: None
 
-    def enrol(self, token: str, launch: Staging, host: str | None) -> Plan:
-        plan = self._plans[token] = Plan(
+    def open_round(self, token: str, launch: Staging) -> None:
+        """A round has no host, and so no plan, until it crosses with its first allocation."""
+        self._save(self._draft(token, launch, None), "round")
+
+    def _draft(self, token: str, launch: Staging, host: str | None) -> Plan:
+        return Plan(
             token=token,
             host=host,
             made_at=time.time(),
             directory=launch.directory,
             files=tuple(launch.files),
             workspaces=tuple({member.job.workspace for member in launch.members}),
-            slots=staging.slots_of(self._home, launch, self.first_index),
-            packed=launch.members[0].task.travel is Travel.PACKED,
+            slots=staging.slots_of(self._home, launch, self._element_log),
             portal=launch.recipe.portal,
             umask=launch.recipe.umask,
         )
+
+    def _save(self, plan: Plan, kind: str) -> None:
         files.make_private_directory(self._scratch)
         # Unlike msgspec, json keeps the bytes of a path that is not UTF-8.
-        files.replace(self._path(token, "plan"), json.dumps(msgspec.to_builtins(plan)).encode(), durable=True)
-        return plan
+        files.replace(self._path(plan.token, kind), json.dumps(msgspec.to_builtins(plan)).encode(), durable=True)
+
+    def _load(self, token: str, kind: str) -> Plan | None:
+        with suppress(FileNotFoundError), open(self._path(token, kind)) as file:
+            return msgspec.convert(json.load(file), Plan)
+        return None
 
     def withdraw(self, token: str) -> None:
         """Forgets a launch. One that never started can then be voided without its host."""
         self._plans.pop(token, None)
-        for kind in ("plan", "done", "sent", "lock"):
+        for kind in ("round", "plan", "done", "lock"):
             files.remove(self._path(token, kind))
 
     def host_of(self, token: str) -> str | None:
         plan = self._plan(token)
         return plan.host if plan else None
 
+    def tasks_on(self, host: str) -> int:
+        return sum(len(plan.slots) - len(done) for plan, done in self._open_plans(host))
+
     async def send(self, token: str, launch: Staging, host: str | None) -> None:
         """Raises UnsentError, or OrchError for what a second try would not mend."""
-        lanes = launch.members[0].job.lanes_directory
-        if lanes and (shared := self._plan(os.path.basename(lanes))):
-            async with holding(self._path(shared.token, "lock")):
-                if not os.path.exists(self._path(shared.token, "sent")):
-                    await self._upload(shared)
-                    files.create(self._path(shared.token, "sent"))
+        if lanes := launch.members[0].job.lanes_directory:
+            await self._send_round(os.path.basename(lanes), host)
         async with self._enrolling():
             if any(name.startswith(f".claim.{token}.") for name in os.listdir(launch.directory)):
                 raise UnsentError("It was called off before it was sent.")
-            plan = self.enrol(token, launch, host)
+            plan = self._draft(token, launch, host)
+            self._save(plan, "plan")
         await self._upload(plan)
         if host in self._sent:
             self._sent[host].set()
 
+    async def _send_round(self, token: str, host: str | None) -> None:
+        async with holding(self._path(token, "lock")):
+            if not self._plan(token) and (draft := self._load(token, "round")):
+                plan = replace(draft, host=host)
+                await self._upload(plan)
+                self._save(plan, "plan")
+        if self._plan(token) and self.host_of(token) != host:
+            raise UnsentError(f"Its sweep has gone to {self.host_of(token)}.")
+
     async def _upload(self, plan: Plan) -> None:
-        shell, root = self._shell(plan.host), quote(self.layout.root)
+        shell, root, tasks = self._shell(plan.host), quote(self.layout.root), quote(self.layout.task_list(plan))
         with tempfile.TemporaryFile(dir=self._scratch) as archive:
             await anyio.to_thread.run_sync(staging.pack, plan, self.layout, archive)
             archive.flush()
-            script = f"umask 077 && mkdir -p {root} && cd {root} && tar -xof -"
+            script = f"umask 077 && mkdir -p {root} && cd {root} && tar -xof - && mv -f {tasks}.partial {tasks}"
             reply = await shell.run(script, transfer=Transfer(source=_path_of(archive)))
         if reply.exit_code is None:
             raise UnsentError(reply.words)
@@ -104,9 +128,9 @@ class Mirror:
 
     async def void(self, claims: Sequence[str]) -> None:
         for token in set(map(_token_of, claims)):
-            if (plan := self._plan(token)) and plan.packed:
+            if os.path.exists(self._path(token, "round")):
                 async with holding(self._path(token, "lock")):
-                    if not os.path.exists(self._path(token, "sent")):  # then these will cross with the rest
+                    if not self._plan(token):  # then these will cross with the rest
                         markers.void(claim for claim in claims if _token_of(claim) == token)
         claims = [claim for claim in claims if not os.path.isdir(claim)]
         for host, lines in self._commands("o_void", claims).items():
@@ -130,7 +154,7 @@ class Mirror:
             with suppress(UnreachableError, OSError):  # what stays behind has all its claims taken
                 there = quote(self.layout.there(directory))
                 await self._shell(plan.host).run(f"mv {there} {there}.spent; rm -rf {there}.spent")
-            self.withdraw(token)
+        self.withdraw(token)
 
     def _commands(self, function: str, claims: Sequence[str]) -> dict[str | None, str]:
         by_token: dict[str, list[str]] = {}
@@ -168,7 +192,9 @@ class Mirror:
         if not any(self._open_plans(host)):
             return False
         async with holding(self._path(hashlib.sha256(repr(host).encode()).hexdigest()[:16], "fetching")):
-            cut, plans = os.urandom(12).hex(), list(self._open_plans(host))
+            cut = os.urandom(12).hex()
+            # Newest first: an allocation that is seen to have ended then has its round's last markers with it.
+            plans = sorted(self._open_plans(host), key=lambda entry: -entry[0].made_at)
             lines, landings = [f"umask 077\no_cut={cut} o_full={'yes' * full} o_number=0\n{first}"], []
             for number, (plan, done) in enumerate(plans):
                 offsets = _offsets(plan, done)
@@ -208,8 +234,8 @@ class Mirror:
             tokens = [name.removesuffix(".plan") for name in os.listdir(self._scratch) if name.endswith(".plan")]
         except FileNotFoundError:
             return
-        self._plans = {token: plan for token in tokens if (plan := self._plans.get(token) or self._plan(token))}
-        for plan in [plan for plan in self._plans.values() if plan.host == host]:
+        self._plans = {token: self._plans[token] for token in tokens if token in self._plans}
+        for plan in [plan for token in tokens if (plan := self._plan(token)) and plan.host == host]:
             # The dot shows that a number was written whole.
             done = set(map(int, re.findall(r"(\d+)\.", markers.read_tail(self._path(plan.token, "done"), 2**24))))
             jobs = {slot.job for slot in plan.slots}
@@ -221,10 +247,16 @@ class Mirror:
                 self.withdraw(plan.token)
 
     def _plan(self, token: str) -> Plan | None:
-        if token not in self._plans:
-            with suppress(FileNotFoundError), open(self._path(token, "plan")) as file:
-                self._plans[token] = msgspec.convert(json.load(file), Plan)
-        return self._plans.get(token)
+        plan, known = self._plans.get(token, (None, 0))
+        if plan and not plan.portal:
+            return plan
+        # startJob tries one host after another under the same token.
+        with suppress(FileNotFoundError):
+            written = os.stat(self._path(token, "plan")).st_mtime_ns
+            if plan := plan if written == known else self._load(token, "plan"):
+                self._plans[token] = plan, written
+            return plan
+        return None
 
     def _path(self, name: str, kind: str) -> str:
         return f"{self._scratch}/{name}.{kind}"

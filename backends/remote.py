@@ -31,7 +31,7 @@ class OverSsh(Backend):
         if profile.remote_root:
             from orchestrator.backends import mirror
 
-            self.mirror = mirror.Mirror(profile, scratch, self.shell)
+            self.mirror = mirror.Mirror(profile, scratch, self.shell, self.element_log)
 
     @abstractmethod
     def shell(self, host: str | None) -> Shell:
@@ -50,7 +50,7 @@ class OverSsh(Backend):
                 await self.mirror.send(request.token, staging, host)
             return await self.start(request, host)
         except UnsentError as error:
-            outcome = Deferred(str(error))
+            outcome = Deferred(f"{error} (`orch doctor` names the fix)" if self.outage() else str(error))
         except UnreachableError as error:
             return Unknown(str(error))
         except OrchError as error:
@@ -67,12 +67,7 @@ class OverSsh(Backend):
 
     def open_round(self, token: str, staging: Staging) -> None:
         if self.mirror:
-            # Lanes share out tasks by their claims, so all must work on one file system.
-            hosts = self.capacity()
-            self.mirror.enrol(token, staging, None if hosts is None else next(iter(hosts or self.connections)))
-
-    def host_of_round(self, directory: str) -> str | None:
-        return self.mirror.host_of(os.path.basename(directory)) if self.mirror else None
+            self.mirror.open_round(token, staging)
 
     async def void(self, claims: Sequence[str], host: str | None) -> None:
         await (self.mirror.void(claims) if self.mirror else super().void(claims, host))

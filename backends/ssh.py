@@ -1,5 +1,6 @@
 """A pool of hosts without a scheduler. A job is a session of its own there, and its id is `PID@host`."""
 
+import os
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 
@@ -33,6 +34,7 @@ class SshPool(OverSsh):
         super().__init__(profile, environment, scratch)
         self._each = Capacity(profile.slots or 1, profile.memory)
         self._probing = False
+        self._chosen: dict[str, str] = {}  # hosts of the rounds that have yet to cross
 
     def capacity(self) -> Mapping[str, Capacity]:
         connections = self.connections.values()
@@ -41,6 +43,18 @@ class SshPool(OverSsh):
         # A login that takes long may be to a dead host.
         usable = [connection for connection in usable if not connection.logging_in] or usable
         return {connection.host: self._each for connection in usable}
+
+    def host_of_round(self, directory: str) -> str | None:
+        """Lanes share out tasks by their claims, so all must work on one file system."""
+        if not self.mirror:
+            return None
+        if host := self.mirror.host_of(os.path.basename(directory)):
+            self._chosen.pop(directory, None)
+            return host
+        chosen = self._chosen.get(directory)
+        if (chosen is None or self.connections[chosen].trouble) and (hosts := self.capacity()):
+            self._chosen[directory] = min(hosts, key=self.mirror.tasks_on)
+        return self._chosen.get(directory)
 
     def check(self, resources: Resources) -> None:
         where = f"backends.{self.profile.name}"

@@ -4,6 +4,7 @@ import io
 import os
 import stat
 import tarfile
+from collections.abc import Callable
 from typing import IO
 
 from msgspec import Struct
@@ -44,7 +45,6 @@ class Plan(Struct, frozen=True, kw_only=True):
     files: tuple[str, ...]
     workspaces: tuple[str, ...]  # of its jobs; a sweep's tasks make their own
     slots: tuple[Slot, ...]
-    packed: bool
     portal: bool  # then all the workspace crosses, and its links are not ours to follow
     umask: int
 
@@ -70,15 +70,19 @@ class Layout:
     def there(self, path: str) -> str:
         return f"{self.root}/{self.name(path)}"
 
+    def task_list(self, plan: Plan) -> str:
+        """Relative to the root. Reports run this file, so it gets its name only once all has arrived."""
+        return f"{self.name(plan.directory)}/.tasks.{plan.token}"
 
-def slots_of(home: Home, staging: Staging, first_index: int) -> tuple[Slot, ...]:
+
+def slots_of(home: Home, staging: Staging, element_log: Callable[[str, int], str]) -> tuple[Slot, ...]:
     return tuple(
         Slot(
             member.job.id,
             position,
             member.task.attempt,
             member.job.task_workspace(position),
-            os.path.basename(markers.task_scheduler_log(member.job, position, member.task, first_index)),
+            os.path.basename(markers.attempt_log(member.job, position, member.task, element_log)),
             *_paths(home, member.job, position, staging.recipe),
         )
         for member in staging.members
@@ -149,7 +153,7 @@ class _Packer:
             words = map(quote, (layout.there(slot.workspace), slot.notice, *slot.outputs))
             lines.append(f"o_task {number} {slot.attempt} {' '.join(words)}\n")
         tasks = os.fsencode("".join(lines))
-        entry = self._entry(f"{layout.name(plan.directory)}/.tasks.{plan.token}", files.PRIVATE_FILE, tarfile.REGTYPE)
+        entry = self._entry(f"{layout.task_list(plan)}.partial", files.PRIVATE_FILE, tarfile.REGTYPE)
         entry.size = len(tasks)
         self._archive.addfile(entry, io.BytesIO(tasks))
 

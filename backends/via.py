@@ -18,8 +18,6 @@ class ViaBackend(BatchBackend, OverSsh):
     def __init__(self, dialect: Dialect, environment: Mapping[str, str], scratch: str) -> None:
         super().__init__(dialect, environment, scratch)
         self._login = Failover(list(self.connections.values()))
-        if self.mirror:
-            self.mirror.first_index = dialect.first_index
 
     def shell(self, host: str | None) -> Shell:
         return self._login

@@ -8,9 +8,14 @@ o_section() { printf '\n%s %s %s %s\n' "$o_cut" "$o_number" "$1" "$2"; }
 # o_report NUMBER DIRECTORY TOKEN DONE: DONE lists the slots that are wanted no more, as "first-last first-last ".
 o_report() {
   o_number=$1 o_token=$3 o_done=$4 o_first=-1 o_last=-1 o_markers=''
-  cd "$2" 2>/dev/null && [ -f ".tasks.$3" ] || return 0
-  # shellcheck disable=SC1090
-  . "./.tasks.$3"
+  cd "$2" 2>/dev/null || return 0
+  if [ -f ".tasks.$3" ]; then
+    # shellcheck disable=SC1090
+    . "./.tasks.$3"
+  else
+    # The launch never arrived whole, or has been purged. The claims that we have won still count.
+    for o_claim in ".claim.$3".*; do [ ! -d "$o_claim" ] || o_markers="$o_markers $o_claim"; done
+  fi
   [ -n "$o_markers" ] || return 0
   o_section 0 markers
   # shellcheck disable=SC2086 # Only tokens and digits.
