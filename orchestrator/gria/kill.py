@@ -33,6 +33,8 @@ def _kill() -> int:
     session = Session()
     _wait(lambda: not lock.is_held(workspace), _START_PATIENCE_S)  # a startJob under way may have no record yet
     target = portals.job_in(session.home, workspace)
+    if target and _has_ended(target):
+        status.catch_up(session.link, target)  # it keeps its own verdict
     if given.wrapper:
         try:
             run_wrapper(session.link, target, workspace, given, sys.stderr if given.json else sys.stdout)
@@ -40,7 +42,6 @@ def _kill() -> int:
             problem = describe(error) if isinstance(error, OSError) else str(error)
             print(f"killJob: {printable(problem)} The job is cancelled all the same.", file=sys.stderr)
     if target:
-        status.catch_up(session.link, target)  # a job that has ended keeps its own verdict
         session.request_cancel([target])
         _see_through(session.link, target)
     job = status.fields(workspace, target)
@@ -54,19 +55,19 @@ def _kill() -> int:
     return 0
 
 
-def _see_through(link: Link, target: Target) -> None:
+def _has_ended(target: Target) -> bool:
+    """From files alone: without a daemon, each catching up would call the scheduler again."""
     ledger, position = target.ledger, target.position or 0
+    ledger.refresh()
+    claim = markers.claim_path(ledger.job, position, ledger.task(position))
+    return target.state in FINAL or markers.read_attempt(claim)[1] is not None
 
-    def has_news() -> bool:
-        ledger.refresh()
-        claim = markers.claim_path(ledger.job, position, ledger.task(position))
-        return target.state in FINAL or markers.read_attempt(claim)[1] is not None
 
+def _see_through(link: Link, target: Target) -> None:
     status.catch_up(link, target)
     status.leave_to_daemon(link, target)
     if target.state not in FINAL:
-        # Only files are read meanwhile: without a daemon, each catching up would call the scheduler again.
-        _wait(has_news, CANCEL_PATIENCE_S)
+        _wait(lambda: _has_ended(target), CANCEL_PATIENCE_S)
         status.catch_up(link, target)
 
 

@@ -17,11 +17,7 @@ _FATAL_SIGNALS = (
 
 
 def _open(workspace: str, flags: int = 0) -> int | None:
-    descriptor = files.open_regular(f"{workspace}/{markers.SUBMITTED}", os.O_RDWR | flags, 0o644)
-    if descriptor is not None and os.fstat(descriptor).st_nlink > 1:  # writing would change another file
-        os.close(descriptor)
-        return None
-    return descriptor
+    return files.open_regular(f"{workspace}/{markers.SUBMITTED}", os.O_RDWR | flags, 0o644)
 
 
 def _fill(descriptor: int, content: bytes, first: os.stat_result) -> None:

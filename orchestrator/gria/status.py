@@ -8,7 +8,7 @@ from orchestrator.client.records import Record, record
 from orchestrator.client.references import Target
 from orchestrator.core.clock import rfc3339
 from orchestrator.core.errors import OrchError
-from orchestrator.core.states import FINAL, Cause, State
+from orchestrator.core.states import Cause, State
 from orchestrator.gria import lock
 from orchestrator.gria.wrapper import as_text
 from orchestrator.store import markers
@@ -29,24 +29,23 @@ def catch_up(link: Link, target: Target) -> None:
 
 def leave_to_daemon(link: Link, target: Target) -> None:
     """It writes the end markers of a job that dies, for callers who read only files."""
-    if target.state not in FINAL:
+    if not target.ledger.settled:
         with suppress(OSError, OrchError):
             link.nudge([target.ledger.job.id])
 
 
 def written_at(workspace: str, *names: str) -> str | None:
     found = next(filter(None, (files.read_regular(f"{workspace}/{name}", 0) for name in names)), None)
-    with suppress(ValueError, OverflowError, OSError):  # a file can be given any date
-        return found and rfc3339(found[1])
-    return None
+    return rfc3339(found[1]) if found else None
 
 
 def fields(workspace: str, target: Target | None) -> dict[str, Any]:
     """The job's record. For a job that we have none of, as much of one as the markers give."""
     submitting = lock.is_held(workspace)
+    known = target and record(target)
     # The record of a refused job is out of date while startJob tries again.
-    if target and not (submitting and (known := record(target)).cause == Cause.REJECTED and not known.native_id):
-        return record(target).as_dict()
+    if known and not (submitting and known.cause == Cause.REJECTED and not known.native_id):
+        return known.as_dict()
     native_id = files.read_regular(f"{workspace}/{markers.NATIVE_ID}", 200)
     started_at = written_at(workspace, markers.STARTED)
     if not (submitting or native_id or started_at):

@@ -15,6 +15,7 @@ PRIVATE_DIRECTORY = 0o700
 _WARY = os.O_NOFOLLOW | os.O_NONBLOCK
 # These say nothing about the file, so they must not pass for its absence.
 _OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ENOTCONN, errno.ENOSPC, errno.EDQUOT)
+_LATEST_DATE = 2.0**33  # a file can be given a date that no calendar holds
 
 
 class BusyError(OrchError):
@@ -90,14 +91,15 @@ def remove(path: str) -> None:
 
 
 def open_regular(path: str, flags: int = os.O_RDONLY, mode: int = PRIVATE_FILE) -> int | None:
-    """A descriptor, or None unless `path` itself is a regular file that we may open."""
+    """A descriptor, or None unless `path` itself is a regular file that we may open. Hard links are only read."""
     try:
         descriptor = os.open(path, flags | _WARY, mode)
     except OSError as error:
         if error.errno in _OUR_SHORTAGES:
             raise
         return None
-    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+    status = os.fstat(descriptor)
+    if stat.S_ISREG(status.st_mode) and not (flags & os.O_ACCMODE and status.st_nlink > 1):
         return descriptor
     os.close(descriptor)
     return None
@@ -110,7 +112,8 @@ def read_regular(path: str, limit: int, *, tail: bool = False) -> tuple[bytes, f
         return None
     try:
         status = os.fstat(descriptor)
-        return os.pread(descriptor, limit, max(0, status.st_size - limit) if tail else 0), status.st_mtime
+        content = os.pread(descriptor, limit, max(0, status.st_size - limit) if tail else 0)
+        return content, min(max(status.st_mtime, 1), _LATEST_DATE)
     finally:
         os.close(descriptor)
 
