@@ -124,13 +124,12 @@ def _of_sweep(ledger: Ledger) -> Record:
         reason = f"Allocation {allocation.job.id}: {record(Target(allocation)).reason or 'It is starting.'}"
     elif waiting := example(State.QUEUED) if state is State.QUEUED else example(State.WAITING):
         reason = waiting.reason
-    first = ledger.task(0)
     ended = state in FINAL
     return Record(
         id=str(job.id),
         name=job.name,
         backend=ledger.recipe.profile.name,
-        native_id=first.native_id if first.element_id else None,
+        native_id=ledger.array_id,
         workspace=job.workspace,
         attempt=1,
         state=state.value,

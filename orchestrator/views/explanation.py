@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from msgspec import Struct
@@ -14,13 +14,11 @@ from orchestrator.core.text import printable
 from orchestrator.store import rows
 from orchestrator.store.ledger import Ledger
 from orchestrator.views import advice, failures, sampling, timeline, usage
-from orchestrator.views.failures import Tally
 from orchestrator.views.wording import clipped, columns, counted, duration, moment, size
 
 _STDERR_LINES = 10
 _LONGEST_LINE = 400
 _MOST_LISTED = 5
-_MOST_SHARES = 3
 _STRAGGLER_FACTOR = 3
 _STRAGGLER_S = 60
 
@@ -137,7 +135,7 @@ def _not_ended(ledger: Ledger, used: usage.Usage, now: float) -> Iterator[str]:
 
 def _failures(ledger: Ledger, failed: failures.Failures) -> Iterator[str]:
     for group in failed.groups:
-        codes = f", exit code {_listed(group.exit_codes)}" if group.exit_codes else ""
+        codes = f", exit code {failures.listed(group.exit_codes)}" if group.exit_codes else ""
         yield f"{group.cause}: {_amount(group.count, exact=failed.exact)} failed{codes}"
         share = group.count / group.logs_read
         shown, rest = group.messages[:_MOST_LISTED], group.messages[_MOST_LISTED:]
@@ -149,22 +147,13 @@ def _failures(ledger: Ledger, failed: failures.Failures) -> Iterator[str]:
         if rest:
             yield f"  and {counted(len(rest), 'other message')}"
         if group.nodes:
-            yield f"  on {_listed(group.nodes)}"
+            yield f"  on {failures.listed(group.nodes)}"
     if any(group.logs_read < group.count for group in failed.groups):
         yield f"~ marks an estimate from a sample. `orch show --all {ledger.job.id}` reads every task."
 
 
 def _amount(count: float, *, exact: bool) -> str:
     return f"{round(count):,}" if exact else f"~{float(f'{count:.2g}'):,.0f}"
-
-
-def _listed(tallies: Sequence[Tally]) -> str:
-    """With shares, which hold for a sample too."""
-    if len(tallies) == 1:
-        return tallies[0].label
-    total = sum(each.count for each in tallies)
-    shown = ", ".join(f"{each.label} ({max(1, round(100 * each.count / total))}%)" for each in tallies[:_MOST_SHARES])
-    return shown + (f" and {len(tallies) - _MOST_SHARES:,} more" if len(tallies) > _MOST_SHARES else "")
 
 
 def _usage(target: Target, used: usage.Usage) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """A sweep's failures, grouped by cause, and within a cause by message and by node."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -15,6 +16,7 @@ from orchestrator.views import sampling
 LOGS_A_CAUSE = 200
 _TAIL_BYTES = 4096
 _LONGEST_MESSAGE = 200
+_MOST_SHARES = 3
 _COLOURS = r"\x1b\[[0-9;]*[mK]"
 # What schedulers, shells and runtimes print after the line that matters.
 _NOISE = (
@@ -60,11 +62,20 @@ class Failures(Struct, frozen=True):
 
 def summarise(ledger: Ledger, *, records: int | None = sampling.RECORDS, logs: int | None = LOGS_A_CAUSE) -> Failures:
     """Reads at most `records` failed tasks, and the stderr of `logs` for each cause. None reads all."""
+    chosen = sampling.positions(ledger, [State.FAILED], records)
+    return of_tasks(
+        [(at, ledger.task(at)) for at in chosen], ledger.count(State.FAILED), partial(message, ledger), logs
+    )
+
+
+def of_tasks(
+    failed: Sequence[tuple[int, Task]], total: int, message_of: Callable[[int, Task], str], logs: int | None
+) -> Failures:
+    """The numbers that come with the tasks come back as examples, so the tasks may belong to several jobs."""
     by_cause: dict[Cause, list[tuple[int, Task]]] = {}
-    for position in sampling.positions(ledger, [State.FAILED], records):
-        task = ledger.task(position)
-        by_cause.setdefault(task.cause or Cause.LOST, []).append((position, task))
-    total, read = ledger.count(State.FAILED), sum(map(len, by_cause.values()))
+    for at, task in failed:
+        by_cause.setdefault(task.cause or Cause.LOST, []).append((at, task))
+    read = len(failed)
     groups = []
     for cause, found in sorted(by_cause.items(), key=lambda pair: -len(pair[1])):
         chosen = [found[number] for number in sampling.spread(len(found), logs)]
@@ -75,7 +86,7 @@ def summarise(ledger: Ledger, *, records: int | None = sampling.RECORDS, logs: i
             tasks=[task for _, task in found],
             nodes=tally((printable(task.node), at) for at, task in found if task.node),
             exit_codes=tally((str(task.exit_code), at) for at, task in found if task.exit_code is not None),
-            messages=_alike([(message(ledger, at, task), at) for at, task in chosen]),
+            messages=_alike([(message_of(at, task), at) for at, task in chosen]),
             logs_read=len(chosen),
         )
         groups.append(group)
@@ -87,6 +98,15 @@ def tally(labelled: Iterable[tuple[str, int]]) -> list[Tally]:
     for label, position in labelled:
         by_label.setdefault(label, []).append(position)
     return sorted((Tally(label, len(at), at[0]) for label, at in by_label.items()), key=lambda each: -each.count)
+
+
+def listed(tallies: Sequence[Tally]) -> str:
+    """With shares, which hold for a sample too."""
+    if len(tallies) == 1:
+        return tallies[0].label
+    total = sum(each.count for each in tallies)
+    shown = ", ".join(f"{each.label} ({max(1, round(100 * each.count / total))}%)" for each in tallies[:_MOST_SHARES])
+    return shown + (f" and {len(tallies) - _MOST_SHARES:,} more" if len(tallies) > _MOST_SHARES else "")
 
 
 def _alike(messages: list[tuple[str, int]]) -> list[Tally]:

@@ -71,15 +71,20 @@ def measure(target: Target, *, records: int | None = RECORDS_A_STATE) -> Usage:
         chosen = [target.position or 0] if target.state in FINAL else []
         ended = len(chosen)
     ran = [reading(ledger, task) for task in map(ledger.task, chosen) if task.started_at]
-    asked = [each.asked for each in ran] or [ledger.recipe.resources]
+    return of_readings(ran, ledger.recipe, ended=ended, read=len(chosen))
+
+
+def of_readings(ran: Sequence[Reading], recipe: Recipe, *, ended: int, read: int) -> Usage:
+    """Of tasks that started and have ended, which may belong to several like jobs."""
+    asked = [each.asked for each in ran] or [recipe.resources]
     return Usage(
         ended=ended,
-        read=len(chosen),
+        read=read,
         memory_mib=_measure((each.node_memory_mib for each in asked), (each.peak_mib for each in ran)),
         run_s=_measure((each.time_s for each in asked), (each.run_s for each in ran)),
         cpu_s=_measure((), (each.cpu_s for each in ran)),
-        busy_cpus=_measure((each.cpus_per_node for each in asked), map(_busy_cpus, ran)),
-        suggestion=_memory_option(ran) | _time_options(ran, ledger.recipe) | _cpu_option(ran),
+        busy_cpus=_measure((each.cpus_per_node for each in asked), map(busy_cpus, ran)),
+        suggestion=_memory_option(ran) | _time_options(ran, recipe) | _cpu_option(ran),
     )
 
 
@@ -95,7 +100,7 @@ def _measure(asked: Iterable[float | None], used: Iterable[float | None]) -> Mea
     return Measure(max(filter(None, asked), default=None), len(known), median, highest)
 
 
-def _busy_cpus(each: Reading) -> float | None:
+def busy_cpus(each: Reading) -> float | None:
     # Over less than a second, the clocks' ticks would decide.
     return each.cpu_s / each.run_s if each.cpu_s is not None and each.run_s and each.run_s >= 1 else None
 
@@ -140,7 +145,7 @@ def _time_options(ran: Sequence[Reading], recipe: Recipe) -> dict[str, str]:
 
 def _cpu_option(ran: Sequence[Reading]) -> dict[str, str]:
     done = [each for each in ran if each.task.state is State.SUCCEEDED and (each.run_s or 0) >= _SECONDS_TO_JUDGE_CPUS]
-    busy = [cpus for cpus in map(_busy_cpus, done) if cpus is not None]
+    busy = [cpus for cpus in map(busy_cpus, done) if cpus is not None]
     if not busy or done[0].asked.process_count > 1:
         return {}
     cpus, asked = max(1, math.ceil(max(busy) - 0.1)), done[0].asked
