@@ -3,6 +3,7 @@
 import argparse
 import json
 import shutil
+import signal
 import tempfile
 import time
 
@@ -16,6 +17,7 @@ parser.add_argument("scenario", choices=SCENARIOS)
 parser.add_argument("size", type=int)
 parser.add_argument("--seed", type=int, default=0)
 options = parser.parse_args()
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers are stopped
 directory, began = tempfile.mkdtemp(prefix="orch-chaos-"), time.monotonic()
 print(f"Working in {directory}, which stays if the run fails.", flush=True)
 figures = SCENARIOS[options.scenario](directory, options.size, options.seed)

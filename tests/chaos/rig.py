@@ -14,6 +14,7 @@ from pathlib import Path
 
 from orchestrator.store import lease
 from orchestrator.store.home import Home
+from tests.user import close_connections
 
 ORCH = str(Path(sys.executable).with_name("orch"))
 TASK = str(Path(__file__).with_name("task.sh"))
@@ -54,7 +55,6 @@ class Rig:
         self.faults = Counter()
         self.clients = set()
         self.tracebacks = []
-        self.calm = threading.Event()
 
     def __enter__(self):
         return self
@@ -63,6 +63,7 @@ class Rig:
         if unfinished := self.home.active_ids():
             self.orch("cancel", *unfinished)
         self.orch("daemon", "stop")
+        close_connections(self.home.path)
 
     def start(self, *arguments, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
@@ -144,11 +145,11 @@ class Rig:
     @contextmanager
     def troubled(self, *troubles):
         """Calls each function over and over, with a random pause of up to so many seconds before it."""
-        errors = []
+        errors, calm = [], threading.Event()
 
         def repeat(trouble, pause):
             try:
-                while not self.calm.wait(self.dice.uniform(0, pause)):
+                while not calm.wait(self.dice.uniform(0, pause)):
                     trouble()
             except Exception as error:
                 errors.append(error)
@@ -159,9 +160,8 @@ class Rig:
         try:
             yield
         finally:
-            self.calm.set()
+            calm.set()
             for thread in threads:
                 thread.join()
-            self.calm.clear()
         if errors:
             raise errors[0]

@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tests.chaos.reckoning import reckon
@@ -78,6 +78,12 @@ class Servers:
         for parent in family:
             family += [int(pid) for pid, ppid, name in rows if int(ppid) == parent and name.startswith("sshd")]
         return family
+
+    def resume_node(self):
+        """As an admin would. Slurm drains it when a killed controller gives out an id again, or a log cannot be made."""
+        argv = ["scontrol", "update", "NodeName=ALL", "State=RESUME"]
+        with suppress(subprocess.TimeoutExpired):
+            subprocess.run(argv, env=self.env, capture_output=True, timeout=5)
 
     def restart(self, pids, pid_file, argv, pause):
         for pid in pids:
@@ -187,9 +193,10 @@ def storm(directory, jobs, seed=0, pause=40):
         Rig(directory, CONFIG.format(root=servers.root), seed) as rig,
     ):
         rig.env["SLURM_CONF"] = servers.env["SLURM_CONF"]
-        with rig.troubled(*troubles(rig, servers, pause)):
-            use(rig, jobs)
-            wait_until(lambda: len(+rig.faults) == 9, 10 * pause)  # every kind
-        rig.finish(600)
+        with rig.troubled((servers.resume_node, 5)):
+            with rig.troubled(*troubles(rig, servers, pause)):
+                use(rig, jobs)
+                wait_until(lambda: len(+rig.faults) == 9, 20 * pause)  # every kind
+            rig.finish(600)
         # A killed slurmctld forgets its newest jobs, and a job cannot record its end on a full disk.
         return reckon(rig, may_be_cut=lambda record: record["backend"] != "lab")

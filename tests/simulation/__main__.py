@@ -1,6 +1,7 @@
 """python -m tests.simulation --histories 100000, or --replay SEED for one history's story."""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import re
@@ -36,6 +37,8 @@ def summary(seed):
 
 def explore(seeds, seconds, workers):
     began, totals, faults, failures = time.monotonic(), Counter(), Counter(), {}
+    gc.freeze()
+    gc.set_threshold(50_000)
     # Forked workers keep the mutant, if there is one.
     with multiprocessing.get_context("fork").Pool(workers) as pool:
         for seed, counts, struck, error in pool.imap(summary, seeds, chunksize=20):

@@ -8,7 +8,6 @@ from functools import partial
 from unittest.mock import patch
 
 import trio
-from trio.testing import MockClock
 
 from orchestrator.core import lifecycle, verdicts
 from orchestrator.core.errors import OrchError
@@ -114,7 +113,7 @@ class History:
                 require(self.steps < _MOST_STEPS_IN_AN_INSTANT, "the daemon spins")
                 come_back = super()._step()
                 audit.catch_up()
-                return come_back + 1e-4  # a real clock moves on while a step runs
+                return max(come_back + 1e-4, self.board.now() + world.sloth)  # a real clock moves on during a step
 
             def has_work_in_hand(self):
                 return not frozen() and super().has_work_in_hand()
@@ -257,7 +256,7 @@ def run(seed):
     scheduling = patch.multiple(trio._core._run, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=history.dice)
     try:
         with scheduling:
-            trio.run(history.play, clock=MockClock(autojump_threshold=0))
+            trio.run(history.play, clock=history.world.clock)
     except BaseExceptionGroup as group:
         error = group
         while isinstance(error, BaseExceptionGroup):

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from unittest.mock import patch
 
 import trio
+from trio.testing import MockClock
 
 from orchestrator.system import process
 
@@ -47,6 +48,9 @@ class World:
     def __init__(self, seed, root):
         self.dice = dice = random.Random(seed)
         self.root = root
+        self.clock = clock = MockClock(autojump_threshold=0)
+        clock.current_time = lambda: clock._virtual_base  # it only ever jumps, so it need not ask for the real time
+        self.sloth = dice.choice([0, *[0.5, 1] * 4])  # the least that an idle loop sleeps, unless it is woken
         # Each history leaves some faults out altogether, so that they do not hide the rarer ones.
         self.rates = {fault: dice.choice([0, 0, 0.1, 0.3]) for fault in FAULTS}
         self.calm_at = dice.uniform(8, 30)
@@ -63,7 +67,7 @@ class World:
 
     @property
     def now(self):
-        return trio.current_time()
+        return self.clock.current_time()
 
     def say(self, text):
         who = current.get()

@@ -65,9 +65,10 @@ def test_damage_costs_only_the_jobs_whose_files_it_hit(user, ids, harm):
 def test_a_record_that_reads_well_but_cannot_be_does_not_end_the_daemon(user, ids):
     with (user.home / "active" / ids["waiting"]).open("a") as journal:
         journal.write('{"at":1,"task":{"memory_step":9}}\n')
-    user("daemon", "run", "--once")
-    assert "job.crashed" in user("daemon", "run", "--once").stderr
-    assert user.show(ids["running"])["state"] == "succeeded"
+    user("daemon", "start")
+    until(lambda: "job.crashed" in (user.home / "daemon/log.jsonl").read_text())
+    assert user.finished(user.submit("--", "/bin/true"))["state"] == "succeeded"
+    assert "daemon.crashed" not in (user.home / "daemon/log.jsonl").read_text()
 
 
 def test_a_journal_cut_or_changed_anywhere_is_read_or_reported(user, ids):
