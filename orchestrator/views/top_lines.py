@@ -1,7 +1,8 @@
 """Single lines of `orch top`. They are built from pieces and never parsed, so no text can pass for markup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from rich.console import Console
 from rich.text import Text
 
 from orchestrator.client.records import Record, record
@@ -46,8 +47,22 @@ def rule(title: str, width: int) -> Text:
     return line.append("─" * (width - line.cell_len), "dim")
 
 
-def hints(keys: Mapping[str, str]) -> Text:
-    return Text("  ").join(Text.assemble((key, "bold"), " ", (action, "dim")) for key, action in keys.items())
+def wrapped(lines: Iterable[Text], width: int) -> list[Text]:
+    """Later parts of a line keep its indent."""
+    console, parts = Console(), []
+    for line in lines:
+        indent = min(3, len(line) - len(line.plain.lstrip()))
+        wrapped = line[indent:].wrap(console, max(2, width - indent), no_wrap=False, overflow="fold")
+        parts += [Text.assemble(" " * indent, part) for part in wrapped]
+    return parts
+
+
+def hints(keys: Mapping[str, str], width: int) -> Text:
+    """Where they do not all fit, the first ones go."""
+    parts = [Text.assemble((f" {key} ", "bold"), plain(f"{action} ", "dim")) for key, action in keys.items()]
+    while len(parts) > 1 and sum(part.cell_len for part in parts) > width + 1:
+        del parts[0]
+    return Text.assemble(*parts)
 
 
 def tabs(tally: Mapping[str, int], chosen: str, width: int) -> Text:

@@ -141,8 +141,8 @@ class JobList:
 
     def seconds_left(self, ledger: Ledger) -> float | None:
         """At the pace seen of late."""
-        samples = self._progress.get(ledger.job.id, ())
-        if len(samples) < 3 or ledger.state in FINAL:
+        samples = self._progress.get(ledger.job.id)
+        if not samples or len(samples) < 3 or ledger.state in FINAL:
             return None
         (began, before), (_, ended) = samples[0], samples[-1]
         watched = time.monotonic() - began

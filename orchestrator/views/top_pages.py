@@ -1,13 +1,10 @@
 """What `orch top` says of one job or task: the pane under the list, and the pages that fill the screen."""
 
-import re
-import shlex
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from rich.cells import chop_cells
-from rich.console import Console
 from rich.text import Text
 
 from orchestrator.client import references
@@ -16,29 +13,19 @@ from orchestrator.client.records import record
 from orchestrator.client.references import Target
 from orchestrator.core.errors import OrchError
 from orchestrator.core.states import State
-from orchestrator.core.text import printable
-from orchestrator.store import markers, rows
+from orchestrator.store import markers
 from orchestrator.store.ledger import codes_of
-from orchestrator.views.explanation import explain
-from orchestrator.views.top_lines import plain, rule
+from orchestrator.views.explanation import command_line, explain
+from orchestrator.views.failures import output_tail
+from orchestrator.views.top_lines import plain, rule, wrapped
 
 PAGE_BYTES = 2**17
 _PANE_BYTES = 2**13
-_COLOUR_OR_ERASE = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def _tail(target: Target, stream: str, limit: int) -> list[str]:
     attempt = last_started_attempt(target)
-    if attempt is None:
-        return []
-    workspace = target.ledger.job.task_workspace(target.position or 0)
-    text = markers.read_tail(markers.output_path(workspace, attempt, stream), limit).rstrip()
-    # A progress bar redraws itself after a carriage return: its last state is what a terminal would show.
-    return [line.rstrip("\r").rpartition("\r")[2] for line in _COLOUR_OR_ERASE.sub("", text).split("\n") if text]
-
-
-def _shown(line: str) -> str:
-    return printable(line.expandtabs())
+    return [] if attempt is None else output_tail(target.ledger, target.position or 0, attempt, stream, limit)
 
 
 def log_tails(target: Target, width: int, height: int) -> list[Text]:
@@ -49,30 +36,16 @@ def log_tails(target: Target, width: int, height: int) -> list[Text]:
         kept = min(sum(len(later) for _, later in tails[number + 1 :]), (height + 1) // 2)
         for line in lines[max(0, len(lines) - (height - len(shown) - kept)) :]:
             label = plain(f" {stream[4:]} ", "yellow" if stream == markers.STDERR else "dim")
-            shown.append(Text.assemble(label, ("│ ", "dim"), _shown(line[: 2 * width])))
+            shown.append(Text.assemble(label, ("│ ", "dim"), line[: 2 * width]))
     return shown
-
-
-def _wrapped(lines: Iterable[Text], width: int) -> list[Text]:
-    """Later parts of a line keep its indent."""
-    console, parts = Console(), []
-    for line in lines:
-        indent = min(3, len(line) - len(line.plain.lstrip()))
-        wrapped = line[indent:].wrap(console, max(2, width - indent), no_wrap=False, overflow="fold")
-        parts += [Text.assemble(" " * indent, part) for part in wrapped]
-    return parts
 
 
 def pane(target: Target, width: int, height: int) -> list[Text]:
     ledger, job, result = target.ledger, target.ledger.job, record(target)
-    words = (
-        word if target.is_sweep else rows.filled(ledger.home, job, target.position or 0, word) for word in job.command
-    )
-    command = " ".join(words) if ledger.recipe.shell else shlex.join(words)
     lines = [rule(" ".join(filter(None, (target.id, job.name, f"on {result.backend}", result.native_id))), width)]
-    lines.append(Text.assemble((" $ ", "dim"), plain(command[: 2 * width])))
+    lines.append(Text.assemble((" $ ", "dim"), plain(command_line(target)[: 2 * width])))
     if result.reason:
-        lines += _wrapped([plain(f" {result.reason[: 3 * width]}")], width)[:2]
+        lines += wrapped([plain(f" {result.reason[: 3 * width]}")], width)[:2]
     if target.is_sweep:
         # The task most worth a look speaks for the sweep.
         telling = (next(ledger.spans(codes_of([state])), None) for state in (State.FAILED, State.RUNNING))
@@ -120,7 +93,7 @@ class LogPage(Page):
         if self._following:
             if (read := (_tail(self.target, self._stream, PAGE_BYTES), width)) != self._read:
                 self._read = read
-                self._lines = [part for line in read[0] for part in chop_cells(_shown(line), width) or [""]]
+                self._lines = [part for line in read[0] for part in chop_cells(line, width) or [""]]
             self.top = len(self._lines)
         window = self._window(self._lines, height)
         self._following = window.stop >= len(self._lines)
@@ -154,7 +127,7 @@ class DetailPage(Page):
         if time.monotonic() >= self._due:
             self._due = float("inf")
             threading.Thread(target=self._explain, daemon=True).start()
-        lines = _wrapped(self._lines, width)
+        lines = wrapped(self._lines, width)
         room = max(height // 3, height - len(lines)) - 1
         tails = [] if self.target.is_sweep else log_tails(self.target, width, room)
         below = [rule("output", width), *tails] if tails else []

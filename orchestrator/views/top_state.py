@@ -1,4 +1,4 @@
-"""Where the user is in `orch top`, and the frame that shows it. It reads files, so it runs off the screen's thread."""
+"""Where the user is in `orch top`, and the lines that show it. It reads files, so it runs off the screen's thread."""
 
 import time
 from bisect import bisect_left
@@ -9,11 +9,10 @@ from msgspec.structs import replace
 from rich.text import Text
 
 from orchestrator.client.references import Target
-from orchestrator.core.errors import OrchError
 from orchestrator.core.states import FINAL, State
 from orchestrator.core.text import printable
 from orchestrator.store.home import Home
-from orchestrator.views import top_lines as lines
+from orchestrator.views.top_lines import Table, apart, plain, progress, tabs
 from orchestrator.views.top_lists import TABS, Filter, JobList, Listing, TaskList
 from orchestrator.views.top_pages import DetailPage, LogPage, Page, pane
 
@@ -29,12 +28,6 @@ class Choice(Struct, frozen=True):
     is_sweep: bool
     unended: int
     unhappy: int  # failed or cancelled
-
-
-class Frame(Struct, frozen=True):
-    lines: list[Text]
-    keys: dict[str, str]
-    search: str = ""
 
 
 class _Place:
@@ -76,6 +69,10 @@ class Dashboard:
     @property
     def _place(self) -> _Place:
         return self._places[-1]
+
+    @property
+    def search_text(self) -> str:
+        return self._place.wanted.text
 
     def _chosen(self) -> Target | None:
         return self._pages[-1].target if self._pages else self._place.chosen()
@@ -158,33 +155,33 @@ class Dashboard:
     def _rows(self) -> int:
         return max(1, self.height - _HEAD_LINES - self._pane_height)
 
-    def frame(self) -> Frame:
-        target = self._chosen()
-        body = self._pages[-1].draw(self.width, self.height - 1) if self._pages else self._list(target)
-        return Frame([self._title(), *body], self._keys(self.choice()), self._place.wanted.text)
+    def lines(self) -> list[Text]:
+        """All but the screen's last line."""
+        body = self._pages[-1].draw(self.width, self.height - 1) if self._pages else self._list(self._chosen())
+        return [self._title(), *body]
 
     def choice(self) -> Choice | None:
         target = self._chosen()
-        return target and _choice(target)
+        return _choice(target) if target else None
 
     def _title(self) -> Text:
         subject = self._pages[-1].target if self._pages else self._place.sweep
         path = [f"{subject.id} {subject.ledger.job.name[:30]}"] if subject else []
         path += [page.title for page in self._pages[-1:]]
-        left = lines.plain(" > ".join([" orch top", *path]), "bold")
+        left = plain(" > ".join([" orch top", *path]), "bold")
         if self.trouble:
-            return Text.assemble(left, "  ", lines.plain(self.trouble, "yellow"))
+            return Text.assemble(left, "  ", plain(self.trouble, "yellow"))
         if subject and subject.is_sweep:
             room = self.width - left.cell_len - 2
-            right = lines.progress(subject.ledger, room, self.jobs.seconds_left(subject.ledger))
+            right = progress(subject.ledger, room, self.jobs.seconds_left(subject.ledger))
         elif self.jobs.damaged:
-            right = lines.plain(f"{len(self.jobs.damaged)} damaged: see `orch ls`", "yellow")
+            right = plain(f"{len(self.jobs.damaged)} damaged: see `orch ls`", "yellow")
         elif subject:
             right = Text()
         else:
             count = len(self._place.locate())
-            right = lines.plain(f"{count:,} job{'s' * (count != 1)}", "dim")
-        return lines.apart(left, right, self.width)
+            right = plain(f"{count:,} job{'s' * (count != 1)}", "dim")
+        return apart(left, right, self.width)
 
     def _list(self, target: Target | None) -> list[Text]:
         place, height, now = self._place, self._rows, time.time()
@@ -192,16 +189,16 @@ class Dashboard:
         place.top = max(0, place.row - height + 1, min(place.top, place.row, len(keys) - height))
         targets = [place.listing.target(key) for key in keys[place.top : place.top + height]]
         self._visible = [each.ledger.job.id for each in targets]
-        sweep = place.sweep and place.sweep.ledger
+        sweep = place.sweep.ledger if place.sweep else None
         longest = sweep.job.task_id(len(sweep.codes) - 1) if sweep else ""
-        table = lines.Table(self.width, max([len(longest), *(len(each.id) for each in targets)]), sweep)
+        table = Table(self.width, max([len(longest), *(len(each.id) for each in targets)]), sweep)
         rows = [
             table.row(each, now, self.jobs.seconds_left(each.ledger), chosen=row == place.row)
             for row, each in enumerate(targets, place.top)
-        ] or [lines.plain(f" {self._why_empty()}", "dim")]
+        ] or [plain(f" {self._why_empty()}", "dim")]
         rows += [Text()] * (height - len(rows))
-        tabs = lines.tabs(place.listing.tally(), place.wanted.tab, self.width)
-        return [tabs, table.heading(), *rows, *(self._pane(target, len(keys)) if target else ())]
+        counts = tabs(place.listing.tally(), place.wanted.tab, self.width)
+        return [counts, table.heading(), *rows, *(self._pane(target, len(keys)) if target else ())]
 
     def _pane(self, target: Target, count: int) -> list[Text]:
         if not self._pane_height:
@@ -209,7 +206,7 @@ class Dashboard:
         rule, *rest = pane(target, self.width, self._pane_height)
         spot = f"{self._place.row + 1:,}/{count:,}{'…' * self._is_searching}"
         rule.truncate(self.width - len(spot) - 1)
-        return [lines.apart(rule, lines.plain(spot, "dim"), self.width), *rest]
+        return [apart(rule, plain(spot, "dim"), self.width), *rest]
 
     def _why_empty(self) -> str:
         if self._is_searching or self.jobs.is_loading:
@@ -218,8 +215,9 @@ class Dashboard:
             return "Nothing matches."
         return "There are no jobs yet. Try: orch submit -- sleep 60"
 
-    def _keys(self, choice: Choice | None) -> dict[str, str]:
-        keys = {}
+    def keys(self) -> dict[str, str]:
+        """Those that do something here."""
+        choice, keys = self.choice(), {}
         if self._pages or self._place.sweep or self._place.wanted.text:
             text = "" if self._pages else self._place.wanted.text
             keys["esc"] = f"clear /{text[:12]}" if text else "back"
@@ -234,10 +232,6 @@ class Dashboard:
             keys |= {"c": "cancel"} if choice.unended else {}
             keys |= {"r": "retry"} if choice.unhappy else {}
         return keys
-
-    def failure_frame(self, error: OrchError | OSError) -> Frame:
-        """Stands in for a frame that could not be read."""
-        return Frame([lines.plain(" orch top", "bold"), lines.plain(f" {error}", "red")], {"esc": "back"})
 
 
 def _choice(target: Target) -> Choice:

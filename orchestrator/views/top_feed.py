@@ -1,38 +1,49 @@
-"""All that `orch top` may have to wait for, so that its screen never does: files, the daemon and commands."""
+"""The threads of `orch top`: one reads files and draws, one listens to the daemon. The screen waits for neither."""
 
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from queue import Empty, SimpleQueue
+from typing import TypeVarTuple
+
+from rich.text import Text
 
 from orchestrator.client.link import ANSWER_PATIENCE_S, Link
 from orchestrator.core.errors import OrchError
 from orchestrator.store.home import Home
-from orchestrator.views.top_state import Dashboard, Frame
+from orchestrator.views.top_keys import Controls
+from orchestrator.views.top_lines import plain, wrapped
+from orchestrator.views.top_state import Dashboard
 
-Step = Callable[[Dashboard], object]
+Arguments = TypeVarTuple("Arguments")
 _TICK_S = 0.5
 _LOOK_AROUND_S = 2
 _LOOKING_SHARE = 0.02  # of our time, so that a home with many jobs, or a slow file system, is scanned less often
 
 
 class Feed:
-    """Takes the user's steps in order, and gives frames."""
+    """Takes the user's steps in order, and gives the screen's lines."""
 
-    def __init__(self, home: Home, show: Callable[[Frame], object], crash: Callable[[Exception], object]) -> None:
-        self._home, self._show, self._crash = home, show, crash
-        self._steps: SimpleQueue[Step] = SimpleQueue()
+    def __init__(
+        self,
+        home: Home,
+        orch: Sequence[str],
+        show: Callable[[list[Text]], object],
+        leave: Callable[[Exception | None], object],
+    ) -> None:
+        self._home, self._show, self._leave = home, show, leave
+        self._steps: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._news: SimpleQueue[set[int] | None] = SimpleQueue()
-        self._dashboard = Dashboard(home, partial(self.take, lambda _: None))
+        self.board = Dashboard(home, partial(self.take, lambda: None))
+        self.controls = Controls(self.board, orch, partial(leave, None))
         self._stopped = threading.Event()
         self._is_lost = True
         self._next_look = 0.0
 
-    def take(self, step: Step) -> None:
-        self._steps.put(step)
+    def take(self, step: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
+        self._steps.put(partial(step, *arguments))
 
     def start(self) -> None:
         # Daemon threads: one that hangs on a dead file server must not keep the user from leaving.
@@ -46,30 +57,32 @@ class Feed:
         try:
             loop()
         except Exception as error:
-            self._crash(error)
+            self._leave(error)
 
     def _draw(self) -> None:
-        dashboard, is_busy = self._dashboard, True
+        board, is_busy = self.board, True
         while not self._stopped.is_set():
             try:
                 self._take_steps(0 if is_busy else _TICK_S)
                 self._take_news()
-                is_busy = dashboard.work()
-                self._show(dashboard.frame())
+                is_busy = board.work()
+                lines, keys = board.lines(), board.keys()
             except (OrchError, OSError) as error:
                 is_busy, self._is_lost = False, True
-                self._show(dashboard.failure_frame(error))
+                lines, keys = wrapped([plain(f" {error}", "red")], board.width), {"esc": "back"}
+            footer = self.controls.footer(keys, board.width)
+            self._show((lines + [Text()] * board.height)[: board.height + 1 - len(footer)] + footer)
 
     def _take_steps(self, patience_s: float) -> None:
         try:
-            self._steps.get(timeout=patience_s)(self._dashboard)
+            self._steps.get(timeout=patience_s)()
             while True:
-                self._steps.get_nowait()(self._dashboard)
+                self._steps.get_nowait()()
         except Empty:
             return
 
     def _take_news(self) -> None:
-        jobs = self._dashboard.jobs
+        jobs = self.board.jobs
         while not self._news.empty():
             changed = self._news.get()
             jobs.note_changed(changed or ())
@@ -86,21 +99,8 @@ class Feed:
                     if link.fileno() is None:
                         link.tell(everything=True)
                     self._news.put(link.changes(ANSWER_PATIENCE_S))
-                    self._dashboard.trouble = ""
+                    self.board.trouble = ""
                 except (OrchError, OSError) as error:
                     self._news.put(None)
-                    self._dashboard.trouble = str(error)
+                    self.board.trouble = str(error)
                 self._stopped.wait(_TICK_S if link.fileno() else _LOOK_AROUND_S)
-
-
-def run_detached(argv: Sequence[str], done: Callable[[int, str], object]) -> None:
-    """The command finishes even if the user leaves at once. `done` gets its exit code and its stderr."""
-    process = subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, start_new_session=True
-    )
-
-    def wait() -> None:
-        said = process.communicate()[1].decode(errors="replace")
-        done(process.returncode, said)
-
-    threading.Thread(target=wait, daemon=True).start()
