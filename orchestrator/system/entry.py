@@ -11,10 +11,15 @@ from orchestrator.core.text import printable
 
 
 def run_command(name: str, command: Callable[[], int]) -> NoReturn:
-    """Turns expected failures into a message and an exit code."""
+    """For a process that has done nothing yet, as it may start over."""
     if sys.getfilesystemencoding() != "utf-8":
         # Commands and the daemon must agree on the bytes of a text, whatever their locales.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    conclude(name, command)
+
+
+def conclude(name: str, command: Callable[[], int]) -> NoReturn:
+    """Turns expected failures into a message and an exit code."""
     try:
         _open_closed_streams()
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -121,7 +121,7 @@ def _not_ended(ledger: Ledger, used: usage.Usage, now: float) -> Iterator[str]:
         slow = usual is not None and now - started > max(_STRAGGLER_S, _STRAGGLER_FACTOR * usual)
         yield line + (f": slow, as the median task took {duration(usual or 0)}" if slow else "")
     for state in (State.WAITING, State.SUBMITTING, State.QUEUED):
-        chosen = list(sampling.positions(ledger, [state], sampling.RECORDS // 4))
+        chosen = list(sampling.positions(ledger, [state], sampling.RECORDS // 2))
         reasons = failures.tally((records.reason_of(ledger, ledger.task(at)) or "", at) for at in chosen)
         for each in reasons[:3]:
             exact = len(reasons) == 1 or len(chosen) == ledger.count(state)

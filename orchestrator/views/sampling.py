@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from orchestrator.core.states import State
 from orchestrator.store.ledger import Ledger, codes_of
 
-RECORDS = 2000
+RECORDS = 1000
 _BLOCK = 512
 _GOLDEN = 0.6180339887498949
 

@@ -90,7 +90,7 @@ def of_readings(ran: Sequence[Reading], recipe: Recipe, *, ended: int, read: int
 
 def after_failure(ledger: Ledger, tasks: Sequence[Task]) -> dict[str, str]:
     """The options with which to retry tasks that failed for one cause."""
-    ran = [reading(ledger, task) for task in tasks]
+    ran = [reading(ledger, task) for task in tasks if task.cause in (Cause.OUT_OF_MEMORY, Cause.TIMEOUT)]
     return _memory_option(ran) | _time_options(ran, ledger.recipes[tasks[0].recipe])
 
 
