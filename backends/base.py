@@ -22,7 +22,10 @@ class Traits(Struct, frozen=True, kw_only=True):
     suffix: str = ".sh"
     own_id: str = ""  # see Dialect
     own_index: str | None = None
+    own_element_id: str | None = None
     first_index: int = 0
+    ending_signals: tuple[str, ...] = ()
+    kills_outright: bool = False
     throttles: bool = False
     expresses: frozenset[str] = frozenset()
     scheduled: bool = False  # a scheduler polices memory and clears up processes
@@ -84,6 +87,10 @@ class Backend(ABC):
     def element(self, native_id: str, index: int) -> str:
         """The id of an array's element."""
         return f"{native_id}[{index}]"
+
+    def element_log(self, log: str, slot: int) -> str:
+        """Where an array's element has the scheduler's log. Slots count from 0."""
+        return f"{log}.{slot + self.traits.first_index}"
 
     def explain(self, log: str) -> Word | None:
         return None

@@ -1,16 +1,20 @@
 """The one implementation behind every batch scheduler."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
+
+import anyio
 
 from orchestrator.backends.base import Backend, Staging, Traits
 from orchestrator.backends.dialect import Call, Dialect, Request, Talk
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Outcome, Word
+from orchestrator.store import markers
 from orchestrator.system import commands
 from orchestrator.system.commands import Reply
 
 T = TypeVar("T")
+_STOP_PATIENCE_S = 10
 
 
 class BatchBackend(Backend):
@@ -21,7 +25,10 @@ class BatchBackend(Backend):
             suffix=dialect.suffix,
             own_id=dialect.own_id,
             own_index=dialect.own_index,
+            own_element_id=dialect.own_element_id,
             first_index=dialect.first_index,
+            ending_signals=dialect.ending_signals,
+            kills_outright=dialect.kills_outright,
             throttles=dialect.throttles,
             expresses=dialect.expresses,
             scheduled=True,
@@ -41,6 +48,14 @@ class BatchBackend(Backend):
     async def cancel(self, tokens: Mapping[str, str]) -> None:
         await self.converse(self.dialect.cancel(list(tokens)), self.environment)
 
+    async def stop(self, claims: Sequence[str], host: str | None) -> None:
+        await super().stop(claims, host)
+        # The cancel comes next. After a KILL, nobody would be left to end what has left the job's process group.
+        with anyio.move_on_after(_STOP_PATIENCE_S):
+            for claim in claims if self.dialect.kills_outright else ():
+                while _is_running(claim):
+                    await anyio.sleep(0.2)
+
     def header(self, request: Request) -> str:
         return self.dialect.header(request.resources, request)
 
@@ -49,6 +64,9 @@ class BatchBackend(Backend):
 
     def element(self, native_id: str, index: int) -> str:
         return self.dialect.element(native_id, index)
+
+    def element_log(self, log: str, slot: int) -> str:
+        return self.dialect.element_log(log, slot + self.dialect.first_index)
 
     def explain(self, log: str) -> Word | None:
         return self.dialect.explain(log)
@@ -66,3 +84,8 @@ class BatchBackend(Backend):
         env = {name: value for name, value in {**environment, **call.env}.items() if value is not None}
         stdin = call.stdin.encode(errors="surrogateescape")
         return await commands.run(call.argv, timeout=self.profile.command_timeout, stdin=stdin, env=env, cwd=call.cwd)
+
+
+def _is_running(claim_file: str) -> bool:
+    claim, end = markers.read_attempt(claim_file)
+    return claim is not None and not claim.void and end is None

@@ -34,7 +34,8 @@ _ARCHITECTURES = {
     "parisc": ("HPPA1", "HPPA2"),
 }
 _REQUIRE = "requirements = ($(requirements:true)) && "
-_EVICTED = "JobStatus == 1 && NumJobStarts > 0"
+# Evicted or held after its start. The job file records such an end, so nothing else would take the job off the queue.
+_INTERRUPTED = "member(JobStatus, {1, 5}) && NumJobStarts > 0"
 _FULL = ("max_jobs_per_owner", "max_jobs_submitted")
 _UNSURE = ("failed to connect", "can't find address", "cedar:", "secman:", "timed out", "failed to commit")
 _HOLDS = {34: Cause.OUT_OF_MEMORY, 46: Cause.TIMEOUT, 47: Cause.TIMEOUT}
@@ -51,6 +52,8 @@ class _Ad(msgspec.Struct, rename="pascal", gc=False):
     last_rej_match_reason: str = ""
     hold_reason: str = ""
     hold_reason_code: int = 0
+    last_hold_reason: str = ""
+    last_hold_reason_code: int = 0
     remove_reason: str = ""
     exit_by_signal: bool = False
     exit_code: int | None = None
@@ -91,7 +94,7 @@ class Condor(Dialect):
             names = _ARCHITECTURES.get(r.architecture.lower(), (plain(r.architecture, "architecture"),))
             yield "arch", _REQUIRE + "(" + " || ".join(f'TARGET.Arch == "{name}"' for name in names) + ")"
         yield "requeue", f"{_REQUIRE}(NumJobStarts == 0)"
-        yield "requeue", f"periodic_remove = {_EVICTED}"
+        yield "requeue", f"periodic_remove = {_INTERRUPTED}"
 
     def job_directives(self, request: Request) -> Iterator[str]:
         # Names are relative to where we submit, which spares the directory's own name the macro language.
@@ -189,11 +192,13 @@ def _word(ad: _Ad, queued: bool) -> Word:
         return Word(Phase.RUNNING, "being removed")
     if ad.job_status == 3 or not queued:
         if "NumJobStarts > 0" in ad.remove_reason:
+            if reason := ad.last_hold_reason:
+                return Word(Phase.ENDED, f"held: {reason}", _hold(ad.last_hold_reason_code, reason) or Cause.PREEMPTED)
             return Word(Phase.ENDED, "evicted from its machine", Cause.PREEMPTED)
         cause = _limit(ad.remove_reason)
         return Word(Phase.ENDED, ad.remove_reason, cause, cancelled=cause is None)
     if ad.job_status == 5:
-        if cause := _HOLDS.get(ad.hold_reason_code) or _limit(ad.hold_reason):
+        if cause := _hold(ad.hold_reason_code, ad.hold_reason):
             return Word(Phase.STUCK, f"held: {ad.hold_reason}", cause)
         if ad.num_job_starts:  # its processes are dead, and an attempt never runs twice
             return Word(Phase.STUCK, f"held: {ad.hold_reason}", Cause.PREEMPTED)
@@ -205,6 +210,10 @@ def _word(ad: _Ad, queued: bool) -> Word:
             else Word(Phase.PENDING, ad.last_rej_match_reason.strip())
         )
     return Word(Phase.RUNNING, "suspended" if ad.job_status == 7 else "")
+
+
+def _hold(code: int, reason: str) -> Cause | None:
+    return _HOLDS.get(code) or _limit(reason)
 
 
 def _limit(reason: str) -> Cause | None:

@@ -57,7 +57,10 @@ class Dialect(ABC):
     program: ClassVar[str]  # on PATH wherever this scheduler is
     own_id: ClassVar[str]  # sh, within double quotes: the job's id, as it finds it on the node
     own_index: ClassVar[str | None] = None  # likewise its number in an array; None if there are no arrays
+    own_element_id: ClassVar[str | None] = None  # likewise what `element` gives, where that differs from own_id
     first_index: ClassVar[int] = 0
+    ending_signals: ClassVar[tuple[str, ...]] = ()  # those besides TERM and KILL with which it ends a job
+    kills_outright: ClassVar[bool] = False  # whether a cancel or the time limit comes as KILL, with no TERM before it
     throttles: ClassVar[bool] = False  # whether an array can be told how many elements may run at once
     expresses: ClassVar[frozenset[str]] = frozenset()  # those of disk, cpu-speed and arch that have a directive
     reserved: ClassVar[str | None] = None  # matches raw directives that would rename a job or reshape its array

@@ -46,7 +46,9 @@ class Lsf(Dialect):
     program = "bsub"
     own_id = "${LSB_JOBID-}"
     own_index = "${LSB_JOBINDEX-}"
+    own_element_id = "${LSB_JOBID-}[${LSB_JOBINDEX-}]"
     first_index = 1
+    ending_signals = ("INT", "USR2")  # for bkill and for the time limit
     throttles = True
     reserved = r"(?:^|\s)-(J|K\b|I)"
     option_names = ("memory_unit",)

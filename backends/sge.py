@@ -40,7 +40,9 @@ class GridEngine(Dialect):
     program = "qconf"
     own_id = "${JOB_ID-}"
     own_index = "${SGE_TASK_ID-}"
+    own_element_id = "${JOB_ID-}.${SGE_TASK_ID-}"
     first_index = 1
+    kills_outright = True
     throttles = True
     reserved = r"(?:^|\s)-[Nt]\s"
     option_names = ("pe", "mpi_pe", "memory_resource", "memory_per", "gpu_resource", "gpu_type_resource")

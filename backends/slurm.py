@@ -103,6 +103,7 @@ class Slurm(Dialect):
     program = "sbatch"
     own_id = "${SLURM_JOB_ID-}"
     own_index = "${SLURM_ARRAY_TASK_ID-}"
+    own_element_id = "${SLURM_ARRAY_JOB_ID-}_${SLURM_ARRAY_TASK_ID-}"
     throttles = True
     expresses = frozenset({"disk"})
     reserved = r"(?:^|\s)(--job-name|--array|--wait(?!-)|--wrap|-[JaW])"

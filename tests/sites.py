@@ -49,6 +49,18 @@ def on(*kinds):
     return pytest.mark.parametrize("site", cases, indirect=True)
 
 
+def outcome(record):
+    return record["state"], record["cause"], record["exit_code"]
+
+
+def output(record, stream=".stdout"):
+    return Path(record["workspace"], stream).read_bytes()
+
+
+def submit_jobs(user, jobs):
+    return user("submit", "--file", "-", stdin="".join(f"{json.dumps(job)}\n" for job in jobs)).stdout.split()
+
+
 class Site(User):
     def __init__(self, kind, directory):
         super().__init__(directory)
@@ -86,9 +98,7 @@ class Site(User):
 
     def run_all(self, **jobs):
         """Takes each job's options under its name, and gives its last record."""
-        ids = self(
-            "submit", "--file", "-", stdin="".join(json.dumps(job) + "\n" for job in jobs.values())
-        ).stdout.split()
+        ids = submit_jobs(self, jobs.values())
         self("wait", "--timeout", "120s", *ids, code=None)
         records = {record["id"]: record for record in self.records()}
         return {name: records[job] for name, job in zip(jobs, ids, strict=True)}
@@ -135,7 +145,11 @@ def readable_python():
     # The copy holds compiled modules, which fit only this version.
     fits = f"import sys; sys.exit(sys.version_info[:2] != {sys.version_info[:2]})"
     candidates = (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info))
-    usable = [p for p in candidates if subprocess.run([*_AS_GUEST, "env", p, "-c", fits], cwd="/").returncode == 0]
+    usable = [
+        p
+        for p in candidates
+        if subprocess.run([*_AS_GUEST, "env", p, "-c", fits], cwd="/", stderr=subprocess.DEVNULL).returncode == 0
+    ]
     assert usable, f"the account {_GUEST} can run none of {candidates}"
     yield usable[0], packages
     shutil.rmtree(packages)

@@ -73,6 +73,11 @@ o_start() {
   o_ring started
 }
 
+o_not_found() {
+  printf 'orch: %s: not found on the PATH of node %s\n' "$1" "$o_node" >&2
+  exit 127
+}
+
 o_command() {
   export ORCH_JOB_ID="$o_id" ORCH_ATTEMPT="$o_attempt" ORCH_WORKSPACE="$o_workspace" "$o_mark=$o_slot"
   cd -- "$o_cwd" || exit 1
@@ -83,6 +88,8 @@ o_command() {
     set -- -c 'eval "$ORCH_SETUP"' orch-setup "$@"
     if command -v bash >/dev/null; then set -- bash -l "$@"; else set -- /bin/sh "$@"; fi
   fi
+  # With a directory on PATH that cannot be read, exec would call a missing program forbidden.
+  case $1 in */*) ;; *) command -v -- "$1" >/dev/null || o_not_found "$1" ;; esac
   # The shell starts a background command deaf to INT and QUIT, and only env can undo that.
   case $1 in *=*) ;; *) [ -z "$o_reset" ] || exec /usr/bin/env --default-signal=INT,QUIT -- "$@" ;; esac
   exec "$@"
@@ -112,6 +119,7 @@ o_finish() {
       *) o_code=143 ;;
     esac
   fi
+  o_check_ending_signals
   o_persist o_record_end
   o_ring ended
 }

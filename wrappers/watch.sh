@@ -24,7 +24,7 @@ o_start_ticker() {
 o_stop_ticker() { [ -z "$o_ticker" ] || kill -s KILL "$o_ticker" 2>/dev/null; }
 
 o_begin_watch() {
-  o_warned=0 o_peak_kib=0 o_elapsed=0 o_ticks=0 o_next_sample=1 o_kill_at='' o_now=''
+  o_warned=0 o_peak_kib=0 o_elapsed=0 o_ticks=0 o_next_sample=1 o_kill_at='' o_now='' o_heard=''
   [ -n "$o_time$o_memory_kib$o_scheduled$o_lane" ] || return 0
   o_clock
   o_start_ticker
@@ -50,8 +50,39 @@ o_signal_all() {
 }
 
 o_forward() {
-  o_signalled=${o_signalled:-yes}
+  o_signalled=${o_signalled:-yes} o_heard=$1
   [ -z "$o_child" ] || kill -s "$1" "$o_child" 2>/dev/null
+}
+
+# A shell around the program would die of the warning, so it goes to the outermost processes that have a handler.
+o_warn() {
+  o_warned=1
+  o_listeners=$(o_processes | command -p awk -v bit=$((o_warn_number - 1)) '
+    function has(mask) {
+      return int((index("0123456789abcdef", substr(mask, length(mask) - int(bit / 4), 1)) - 1) / 2 ^ (bit % 4)) % 2
+    }
+    {
+      pid = $1; file = "/proc/" pid "/status"
+      while ((getline <file) > 0) if ($1 == "PPid:") parent[pid] = $2; else if ($1 == "SigCgt:" && has($2)) listens[pid]
+      close(file)
+    }
+    END {
+      for (pid in listens) {
+        for (up = parent[pid]; up in parent && !(up in listens); ) up = parent[up]
+        if (!(up in listens)) print pid
+      }
+    }')
+  # shellcheck disable=SC2086 # Only numbers.
+  kill -s "$o_warn_signal" ${o_listeners:-$o_child} 2>/dev/null
+}
+
+# Some schedulers end a job with a signal that anybody may send. Only they can say whether they did.
+o_check_ending_signals() {
+  [ "$o_why" = exit ] && [ -n "$o_ending_signals" ] || return 0
+  [ "$o_code" -le 128 ] || o_heard="$o_heard $(kill -l "$o_code" 2>/dev/null)"
+  for o_name in $o_ending_signals; do
+    case " $o_heard " in *" $o_name "*) o_why=stopped ;; esac
+  done
 }
 
 # o_end_command WHY SIGNAL SECONDS: KILL follows after that long.
@@ -76,10 +107,7 @@ o_tick() {
   o_elapsed=$((o_elapsed + (o_step > 1000 ? 100 : o_step)))
   if [ -n "$o_kill_at" ] && [ "$o_ticks" -ge "$o_kill_at" ]; then o_signal_all KILL; fi
   [ ! -e "$o_claim.stop" ] || o_end_command stopped TERM 3
-  if [ -n "$o_warn_at" ] && [ "$o_warned" = 0 ] && [ "$o_elapsed" -ge $((o_warn_at * 100)) ]; then
-    o_warned=1
-    o_forward "$o_warn_signal"
-  fi
+  if [ -n "$o_warn_at" ] && [ "$o_warned" = 0 ] && [ "$o_elapsed" -ge $((o_warn_at * 100)) ]; then o_warn; fi
   if [ -n "$o_time" ] && [ "$o_elapsed" -ge $((o_time * 100)) ]; then o_end_command timeout TERM 6; fi
   if [ -n "$o_memory_kib" ] || [ "$o_ticks" -ge "$o_next_sample" ]; then o_sample_memory; fi
 }
@@ -111,7 +139,7 @@ o_find_cgroup() {
     esac
   done </proc/self/cgroup
   [ -r "$o_events" ] || { o_events='' && return 0; }
-  [ -z "$o_scheduled" ] || case $o_events in */job_"$o_native"/* | *jobid/"$o_native"/*) o_own_cgroup=yes ;; esac
+  [ -z "$o_scheduled" ] || case $o_events in */job_"${SLURM_JOB_ID-}"/* | *jobid/"$o_native"/*) o_own_cgroup=yes ;; esac
   o_count_kills
 }
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from signal import Signals
 
 from msgspec import Struct
 
@@ -15,6 +16,7 @@ from orchestrator.core.text import quote
 from orchestrator.store import markers
 
 BLOCK_SIZE = 500
+_HEAD_START_S = 10  # on a scheduler's KILL, so that the command gets TERM and its end is recorded
 _SETUP_GUARD = (
     "unset ORCH_SETUP\n"
     """trap 'code=$?; echo "orch: the prologue or --setup failed; the command was not run" >&2; exit $((code ? code : 1))' EXIT"""
@@ -71,12 +73,13 @@ def render(launch: Launch, backend: Backend, request: Request) -> dict[str, str]
     packed = launch.travel is Travel.PACKED
     settings = _settings(launch, backend) | backend.traits.presets
     tasks = list(_task_functions(launch, backend))
+    own_id = (launch.travel is Travel.ARRAY and backend.traits.own_element_id) or backend.traits.own_id
     parts = [
         "#!/bin/sh\n",
         "" if packed else backend.header(request),
         "\n",
         *(f"{name}={'' if value is None else quote(str(value))}\n" for name, value in settings.items()),
-        f'o_native="{backend.traits.own_id}"\numask {launch.recipe.umask:03o}\n',
+        f'o_native="{own_id}"\numask {launch.recipe.umask:03o}\n',
         *map(wrappers.source, ("attempt", "watch", *["checks"] * bool(settings["o_needs"]), *["lanes"] * packed)),
         _sweep_function(launch, backend),
     ]
@@ -92,7 +95,8 @@ def render(launch: Launch, backend: Backend, request: Request) -> dict[str, str]
         )
     if not packed:  # lanes inherit their allocation's
         others[f"{launch.directory}/{markers.ENVIRONMENT}"] = _environment_file(launch)
-    return {script_path(launch, backend): "".join(parts), **others}
+    # sbatch refuses a script with DOS line breaks. Ours can only be within an argument's single quotes.
+    return {script_path(launch, backend): "".join(parts).replace("\r\n", "\r''\n"), **others}
 
 
 def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
@@ -106,6 +110,9 @@ def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
     memory = None if scheduled or job.serves else resources.node_memory_mib
     environment_file = there(f"{launch.directory}/{markers.ENVIRONMENT}")
     signal, lead = recipe.signal or (None, 0)
+    time_s = resources.time_s
+    if time_s and scheduled and traits.kills_outright:
+        time_s -= min(_HEAD_START_S, time_s // 4)
     return {
         "o_claims": there(markers.claim_prefix(launch.directory, launch.token)),
         "o_bell": there(f"{launch.work_root}/bell"),
@@ -116,8 +123,10 @@ def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
         "o_block_size": BLOCK_SIZE,
         "o_sweep_root": there(job.workspace) if job.is_sweep else None,
         "o_scheduled": "yes" if scheduled else None,
-        "o_time": resources.time_s,
+        "o_ending_signals": " ".join(traits.ending_signals) if scheduled else None,
+        "o_time": time_s,
         "o_warn_signal": signal,
+        "o_warn_number": signal and Signals[f"SIG{signal}"].value,
         "o_warn_at": max(1, resources.time_s - lead) if signal and resources.time_s else None,
         "o_memory_kib": memory and memory * 1024,
         "o_file_blocks": resources.file_size_mib and resources.file_size_mib * 2048,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from orchestrator.core.evidence import Claim, End, Why
@@ -48,6 +48,12 @@ def claim_path(job: Job, position: int, task: Task) -> str:
 
 def scheduler_log(directory: str, token: str | None) -> str:
     return f"{directory}/.scheduler.{token}.log"
+
+
+def attempt_log(job: Job, position: int, task: Task, element_log: Callable[[str, int], str]) -> str:
+    """The scheduler's log of one attempt. `element_log` is the back end's."""
+    log = scheduler_log(launch_directory(job, position, task), task.token)
+    return element_log(log, position + task.first_slot) if task.travel is Travel.ARRAY else log
 
 
 def task_scheduler_log(job: Job, position: int, task: Task, first_index: int) -> str:

@@ -89,7 +89,7 @@ def test_omitting_one_directive_keeps_the_others(kind, key, asked):
 @pytest.mark.parametrize(
     ("kind", "directive"),
     [("slurm", "--no-requeue"), ("pbs", "-r n"), ("torque", "-r n"), ("sge", "-r n"), ("lsf", "-rn"),
-     ("condor", "periodic_remove = JobStatus == 1 && NumJobStarts > 0")],
+     ("condor", "periodic_remove = member(JobStatus, {1, 5}) && NumJobStarts > 0")],
 )  # fmt: skip
 def test_requeue_is_forbidden_unless_omitted(kind, directive):
     assert f" {directive}\n" in dialect(kind).header(Resources(), request())

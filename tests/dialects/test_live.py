@@ -76,10 +76,19 @@ def site(request):
 @on(*KINDS)
 async def test_each_element_knows_its_number_and_writes_its_own_log(site):
     one = site.backend.dialect
-    tokens = await site.start(f'echo "{one.own_index}"; exit $(({one.own_index} + 3))', size=2, cpus=2, time_s=90)
+    tokens = await site.start(
+        f'echo "{one.own_index} {one.own_element_id or one.own_id}"; exit $(({one.own_index} + 3))',
+        size=2,
+        cpus=2,
+        time_s=90,
+    )
     for index, word in enumerate(await site.until(tokens, Phase.ENDED), one.first_index):
         assert word.exit_code in ((index + 3, None) if site.kind == "slurm" else (index + 3,))  # squeue has no codes
-        assert Path(one.element_log(site.request.log, index)).read_text().startswith(f"{index}\n")
+        assert (
+            Path(one.element_log(site.request.log, index))
+            .read_text()
+            .startswith(f"{index} {one.element(site.native_id, index)}\n")
+        )
 
 
 @on(*KINDS)

@@ -2,7 +2,8 @@
 
 The queue `closed` accepts jobs and never starts them, and `nosuch` is refused. A file of one of these names in the
 stand-in's directory changes its behaviour: `down` (no server), `full` (a queue limit), `no-history` (ended jobs are
-forgotten). Every call is a line in the file `calls` there.
+forgotten), `hurried` (LSF's minutes last a second), `late-report` (an ended job is listed as running for two more
+seconds, and only then reported in its log). Every call is a line in the file `calls` there.
 """
 
 import os

@@ -128,6 +128,7 @@ class Run:
         if ended:
             self.send(signal.SIGKILL)
             state = {"phase": "ended", "killed": self.killed, "status": os.waitstatus_to_exitcode(status)}
+            time.sleep(2 * self.cluster.has("late-report"))
             self.note(self.cluster.epilogue(self.job, state))
             self.cluster.write(self.job["number"], f"state.{self.index}", state)
             return False

@@ -48,7 +48,7 @@ class Commands(Cluster):
             "environment": {} if options.get("-env") == "none" else dict(os.environ),
             "indices": list(range(int(name[2]), int(name[3]) + 1)) if name[2] else [None],
             "throttle": name[4] and int(name[4]),
-            "seconds": int(clock[1] or 0) * 3600 + int(clock[2]) * 60,
+            "seconds": (int(clock[1] or 0) * 60 + int(clock[2])) * (1 if self.has("hurried") else 60),
             "mib": int(memory[1]) * (1 if memory[2] == "MB" else 1024),
         }
         print(f"Job <{self.enqueue(job)}> is submitted to {'' if '-q' in options else 'default '}queue <{queue}>.")
@@ -60,8 +60,9 @@ class Commands(Cluster):
         return job["cwd"], os.path.join(job["cwd"], job["log"].replace("%J", number).replace("%I", index)), variables
 
     def signals(self, why):
-        first = signal.SIGUSR2 if why == "time" else signal.SIGINT
-        return [(0, first), (0.5, signal.SIGTERM), (KILL_DELAY, signal.SIGKILL)]
+        if why == "time":
+            return [(0, signal.SIGUSR2), (600, signal.SIGKILL)]
+        return [(0, signal.SIGINT), (0.5, signal.SIGTERM), (KILL_DELAY, signal.SIGKILL)]
 
     def notice(self, job, why, seconds, mib):
         return ""
