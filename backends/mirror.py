@@ -24,7 +24,7 @@ from orchestrator.backends.staging import Layout, Plan
 from orchestrator.core.errors import OrchError
 from orchestrator.core.profile import Profile
 from orchestrator.core.text import quote
-from orchestrator.store import markers
+from orchestrator.store import lease, markers
 from orchestrator.store.home import Home
 from orchestrator.system import files
 
@@ -75,8 +75,16 @@ class Mirror:
         files.replace(self._path(plan.token, kind), json.dumps(msgspec.to_builtins(plan)).encode(), durable=True)
 
     def _load(self, token: str, kind: str) -> Plan | None:
-        with suppress(FileNotFoundError), open(self._path(token, kind)) as file:
-            return msgspec.convert(json.load(file), Plan)
+        path = self._path(token, kind)
+        with suppress(FileNotFoundError), open(path) as file:
+            try:
+                return msgspec.convert(json.load(file), Plan)
+            except (ValueError, msgspec.ValidationError) as error:
+                # No more news of this launch can come, so its tasks end as lost. The others go on.
+                from orchestrator.system.log import file_logger
+
+                os.rename(path, f"{path}.damaged")
+                file_logger(lease.log_path(self._home)).error("plan.damaged", path=f"{path}.damaged", error=str(error))
         return None
 
     def withdraw(self, token: str) -> None:

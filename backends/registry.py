@@ -33,7 +33,17 @@ def backend_class(profile: Profile) -> Any:
     if profile.type not in plugins.names:
         hint = suggest(profile.type, {*BUILT_IN, *plugins.names})
         raise OrchError(f"backends.{profile.name}.type: there is no back end of type {profile.type!r}. {hint}")
-    return plugins[profile.type].load()
+    plugin = plugins[profile.type]
+    where = f"backends.{profile.name}.type: the plug-in {plugin.value}"
+    try:
+        kind = plugin.load()
+    except Exception as error:  # other people's code can raise anything
+        raise OrchError(f"{where} cannot be loaded: {type(error).__name__}: {error}") from None
+    if not (isinstance(kind, type) and issubclass(kind, (Backend, Dialect))):
+        raise OrchError(f"{where} is not a subclass of Backend or of Dialect.")
+    if lacking := sorted(kind.__abstractmethods__):
+        raise OrchError(f"{where} lacks {', '.join(lacking)}.")
+    return kind
 
 
 def open_backend(profile: Profile, environment: Mapping[str, str], scratch: str) -> Backend:

@@ -29,6 +29,10 @@ from orchestrator.store.config import load_config
 from orchestrator.store.home import Home
 from orchestrator.system import commands, files
 
+EXAMPLES = """
+orch doctor
+orch doctor -b cluster --queue debug --timeout 15m
+"""
 Record = dict[str, Any]
 SKEW_S = 5
 _HOSTS_AT_ONCE = 8

@@ -20,6 +20,13 @@ from orchestrator.store.config import BUILT_IN_NAMES, user_config_path
 from orchestrator.store.home import Home
 from orchestrator.system import commands, files
 
+EXAMPLES = """
+orch init
+orch init --hosts node1,node2
+orch init --via login1,login2 --remote-root /scratch/me/orch
+orch init --print --type pbs
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()

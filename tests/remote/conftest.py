@@ -18,6 +18,8 @@ def own_sshd():
 def sshd(own_sshd):
     yield own_sshd
     own_sshd.start()
+    for path in own_sshd.home.glob(".bash*"):
+        path.unlink()
 
 
 @pytest.fixture

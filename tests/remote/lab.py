@@ -1,11 +1,14 @@
 """An sshd that a test may stop."""
 
 import os
+import re
+import select
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,12 +17,32 @@ from tests.user import is_alive, until
 TESTBED = Path(__file__).parents[1] / "testbed" / "testbed"
 
 
+def told(user, job, phrase):
+    """The job's record, once its reason holds the phrase."""
+
+    def record():
+        shown = user.show(job)
+        return shown if phrase in (shown["reason"] or "") else time.sleep(0.4)
+
+    return until(record)
+
+
+def words_in(path):
+    return path.read_text().split() if path.exists() else []
+
+
 class Server:
-    """The testbed's hosts, and more: `down` refuses, `mute` never answers, and `stranger` has an unknown key."""
+    """The testbed's hosts, and more.
+
+    `down` refuses and `mute` never answers. `stranger` has an unknown key and `impostor` a changed one. We have no key
+    for `keyless`, and that of `locked` needs a passphrase. `behind` is reached through `node1`, and `barred` through
+    `locked`. `spare` is the testbed's own sshd, which stays up. Root's startup files on the others are in `home`.
+    """
 
     def __init__(self):
         self.root = Path(tempfile.mkdtemp(prefix="orch-sshd-"))
         self.directory = self.root / "ssh"
+        self.home = self.directory / "home"
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         self._env = os.environ | {"TESTBED_DIR": str(self.root), "TESTBED_PORT": str(port - 10)}
@@ -29,10 +52,27 @@ class Server:
         self._down, self._mute = socket.socket(), socket.create_server(("127.0.0.1", 0))
         self._down.bind(("127.0.0.1", 0))
         self.config = self.directory / "ssh_config"
+        locked = shutil.copy(self.directory / "client_key", self.directory / "locked_key")
+        subprocess.run(["ssh-keygen", "-qp", "-a1", "-N", "passphrase", "-f", locked], check=True, capture_output=True)
+        with open(self.directory / "known_hosts", "a") as known:
+            known.write(f"impostor {(self.directory / 'client_key.pub').read_text()}")
+        settings = {
+            "down": f"Port {self._down.getsockname()[1]}",
+            "mute": f"Port {self._mute.getsockname()[1]}",
+            "stranger": "HostKeyAlias stranger",
+            "impostor": "HostKeyAlias impostor",
+            "keyless": "PubkeyAuthentication no",
+            "locked": f"IdentityFile {locked}",
+            "behind": "ProxyJump node1",
+            "barred": "ProxyJump locked",
+        }
+        hosts = "Host node1 node2 chatty"
+        own, shared = self.config.read_text(), Path(os.environ["TESTBED_SSH_CONFIG"]).read_text()
         self.config.write_text(
-            f"Host down\n  Port {self._down.getsockname()[1]}\nHost mute\n  Port {self._mute.getsockname()[1]}\n"
-            "Host stranger\n  HostKeyAlias stranger\nHost keyless\n  PubkeyAuthentication no\n"
-            + self.config.read_text().replace("Host node1 node2 chatty", "Host *")
+            "".join(f"Host {host}\n  {setting}\n" for host, setting in settings.items())
+            + shared.replace(hosts, "Host spare")
+            + own.replace(hosts, "Host * !locked")
+            + re.sub(r".*IdentityFile.*\n", "", own.replace(hosts, "Host locked"))
         )
 
     @property
@@ -42,6 +82,11 @@ class Server:
     @property
     def logins(self):
         return self.log.count("Accepted publickey")
+
+    def hang_up(self):
+        """Ends the wait of those who are calling `mute`."""
+        while select.select([self._mute], [], [], 0)[0]:
+            self._mute.accept()[0].close()
 
     def drop_connections(self):
         pid = (self.directory / "sshd.pid").read_text().strip()

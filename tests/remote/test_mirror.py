@@ -1,12 +1,17 @@
-"""`remote_root`, on a host whose user has tcsh and a greeting, and cannot read our files."""
+"""`remote_root`, on a host whose user has tcsh and a greeting, and cannot read our files (F47, F48)."""
 
+import fcntl
+import json
 import os
+import shutil
+import signal
 
 import pytest
 
+from tests.remote.lab import words_in
 from tests.user import held_until, until
 
-pytestmark = [pytest.mark.needs("ssh"), pytest.mark.needs("root")]
+pytestmark = pytest.mark.needs("ssh")
 
 
 @pytest.fixture(autouse=True)
@@ -51,19 +56,26 @@ def test_links_and_pipes_do_not_come_back(user):
     assert os.listdir(user.cwd / "out") == ["file"]
 
 
-@pytest.mark.parametrize("script", ["true", "ln -s .stdout result", "mkdir result; echo >result/x; chmod 0 result/x"])
-def test_a_job_whose_output_does_not_come_back_has_failed(user, script):
-    job = user.submit("--output", "result", "--shell", script)
-    assert user.finished(job)["cause"] == "missing_output"
+def test_a_task_whose_output_does_not_come_back_has_failed(user):
+    scripts = ["true", "ln -s .stdout out1", "mkdir out2; echo >out2/x; chmod 0 out2/x", "echo >out3", "touch out4"]
+    (user.cwd / "scripts").write_text("\n".join(scripts))
+    (user.cwd / "out3").mkdir()
+    sweep = user.submit("--each", "scripts", "--output", "out{index}", "--", "sh", "-c", "{item}")
+    user.finished(sweep)
+    assert [task["cause"] for task in user.records(sweep)] == [*["missing_output"] * 4, None]
 
 
-@pytest.mark.parametrize(
-    ("option", "path", "complaint"),
-    [("--input", "nosuch", "nosuch"), ("--input", "../config.toml", "outside"), ("--output", "../x", "outside")],
-)
-def test_a_path_that_cannot_cross_is_refused(user, option, path, complaint):
-    done = user("submit", option, path, "--", "true", code=None)
-    assert done.returncode and complaint in done.stderr
+def test_a_path_that_cannot_cross_is_refused(user):
+    (user.cwd / "loop").mkdir()
+    (user.cwd / "loop" / "up").symlink_to(".")
+    for option, complaint in [
+        ("--input=nosuch", "nosuch"),
+        ("--input=../config.toml", "outside"),
+        ("--output=../x", "outside"),
+        ("--input=loop", "a link to a directory that holds it"),
+    ]:
+        done = user("submit", option, "--", "true", code=None)
+        assert done.returncode and complaint in done.stderr
 
 
 def test_each_attempt_keeps_its_own_log(user):
@@ -74,14 +86,51 @@ def test_each_attempt_keeps_its_own_log(user):
         assert earlier.read() == "attempt 1\n"
 
 
-def test_a_packed_sweep_stays_on_one_host(user, over_ssh, far):
-    over_ssh(hosts=["node1", "node2"], slots=2, remote_root=far)
+def test_a_packed_sweep_is_staged_there_and_back(user):
     (user.cwd / "ref").write_text("ref ")
     arguments = ["--array", "0-99", "--pack", "2", "--lanes", "1", "--input", "ref", "--creates", "out/{index}"]
     job = user.submit(*arguments, "--shell", "{ cat ref; echo {index}; } >out/{index}")
     assert user.finished(job)["counts"]["succeeded"] == 100
     assert all((user.cwd / "out" / str(n)).read_text() == f"ref {n}\n" for n in range(100))
-    assert {user.show(allocation)["native_id"].partition("@")[2] for allocation in ("2", "3")} == {"node1"}
+
+
+def test_one_round_trip_brings_the_news_of_all_jobs(user, over_ssh, sshd, far):
+    over_ssh(hosts=["node1"], slots=20, remote_root=far)
+    with open(far / "gate", "w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        jobs = user.submit_all([f"echo . >>{far}/ran; flock -s {far}/gate echo said"] * 20)
+        until(lambda: len(words_in(far / "ran")) == 20)
+        user("daemon", "stop")
+    until(lambda: len(list(far.glob("*/0/*/.claim.*.end"))) == 20)
+    (sshd.home / ".bashrc").write_text(f"echo . >>{far}/calls\n")
+    user("wait", "--timeout", "90s", *jobs)
+    assert user("logs", jobs[-1]).stdout == "said\n"
+    # The daemon's own report, and at most one query: a look at the processes, a clear-up and its report.
+    assert 1 <= len(words_in(far / "calls")) <= 4
+
+
+def test_a_job_goes_again_if_the_daemon_dies_while_its_files_cross(user, over_ssh, sshd, far):
+    over_ssh(hosts=["node1"], remote_root=far)
+    cut_short = f'mkdir {far}/cut 2>/dev/null || exec {shutil.which("tar")} "$@"; {held_until(far / "gate")}; exit 1'
+    (far / "tar").write_text(f"#!/bin/sh\n{cut_short}\n")
+    (far / "tar").chmod(0o755)
+    (sshd.home / ".bashrc").write_text(f"PATH={far}:$PATH\n")
+    submitting = user.spawn("submit", "--shell", f"echo once >>{far}/ran")
+    until((far / "cut").exists)
+    os.kill(json.loads(user("daemon", "status", "--json").stdout)["pid"], signal.SIGKILL)
+    (far / "gate").touch()
+    assert user.finished(submitting.communicate()[0].strip())["state"] == "succeeded"
+    assert words_in(far / "ran") == ["once"]
+
+
+def test_a_damaged_plan_costs_only_its_own_job(user, far):
+    jobs = [user.submit("--shell", held_until(far / "gate")) for _ in range(2)]
+    user("daemon", "stop")
+    plan = min(user.home.glob("sites/*/*.plan"), key=os.path.getmtime)
+    plan.write_text("{")
+    (far / "gate").touch()
+    assert [user.finished(job)["cause"] for job in jobs] == ["lost", None]
+    assert f"{plan}.damaged" in "".join(path.read_text() for path in user.home.rglob("daemon*log*"))
 
 
 def test_a_job_that_ends_without_the_daemon_is_caught_up_with(user, far):

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.remote.lab import told, words_in
 from tests.user import held_until, is_alive, until
 
-pytestmark = [pytest.mark.needs("ssh"), pytest.mark.needs("root")]
+pytestmark = pytest.mark.needs("ssh")
 OUTAGE_S = float(os.environ.get("ORCH_TEST_OUTAGE_S", 3))
 
 
@@ -20,6 +21,7 @@ def host_of(record):
 
 
 def test_200_jobs_at_once_share_a_login_for_each_host_and_few_descriptors(user, over_ssh, sshd):
+    """F46, F52."""
     over_ssh(hosts=["node1", "node2"], slots=100)
     os.mkfifo(user.cwd / "gate")
     gate = os.open(user.cwd / "gate", os.O_RDWR)
@@ -27,24 +29,29 @@ def test_200_jobs_at_once_share_a_login_for_each_host_and_few_descriptors(user, 
     resource.setrlimit(resource.RLIMIT_NOFILE, (100, limits[1]))
     try:
         jobs = user.submit_all(f"exec <gate; echo {n} >>ran; read -r _" for n in range(200))
-        until(lambda: (user.cwd / "ran").exists() and len((user.cwd / "ran").read_text().split()) == 200)
+        until(lambda: len(words_in(user.cwd / "ran")) == 200)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         os.write(gate, b"\n" * 200)
         os.close(gate)
     user("wait", "--timeout", "90s", *jobs)
     assert sorted(map(int, (user.cwd / "ran").read_text().split())) == list(range(200))
-    assert Counter(host_of(user.show(job)) for job in jobs[:10]).keys() == {"node1", "node2"}
+    assert Counter(map(host_of, user.records())) == {"node1": 100, "node2": 100}
     assert sshd.logins - logins == 2
     assert "no more sessions" not in sshd.log[len(log) :]
 
 
-def test_commands_that_start_together_share_one_login(user, over_ssh, sshd):
-    over_ssh(hosts=["node1"])
-    logins = sshd.logins
-    commands = [user.spawn("init", "--print", "--hosts", "node1", "--ssh-config", sshd.config) for _ in range(12)]
-    assert all("\nslots = " in command.communicate()[0] for command in commands)
-    assert sshd.logins - logins == 1
+def test_the_least_busy_host_gets_the_job_and_slots_bind(user, over_ssh):
+    over_ssh(hosts=["node1", "node2"], slots=3)
+    for cpus in "2111":
+        user.submit("--cpus", cpus, "--shell", held_until("gate"))
+    last = user.submit("--cpus", "2", "--", "true")
+    told(user, last, "free CPUs")
+    first, *others = (host_of(record) for record in user.records() if record["native_id"])
+    assert [host == first for host in others[:2]] == [False, False]
+    assert "slots is 3" in user("submit", "--cpus", "4", "--", "true", code=None).stderr
+    (user.cwd / "gate").touch()
+    assert user.finished(last)["state"] == "succeeded"
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -58,7 +65,7 @@ def test_no_job_is_lost_or_run_twice_when_sshd_stops(user, over_ssh, sshd, far, 
     until(lambda: len(ran.read_text().split()) >= 8)
     sshd.stop()
     jobs = submitting.communicate()[0].split()
-    until(lambda: "cannot be reached" in user.show(jobs[0])["reason"])
+    told(user, jobs[0], "cannot be reached")
     (far / "gate").touch()
     time.sleep(OUTAGE_S)
     assert not user.records("--state", "failed")
@@ -68,38 +75,54 @@ def test_no_job_is_lost_or_run_twice_when_sshd_stops(user, over_ssh, sshd, far, 
     assert user("logs", jobs[0]).stdout == "said 0\n"
 
 
-def test_dead_hosts_are_passed_over(user, over_ssh):
+def test_dead_hosts_are_passed_over(user, over_ssh, sshd):
     over_ssh(hosts=["down", "mute", "stranger", "node1"], slots=2)
-    jobs = [user.submit("--", "true")]
-    # `mute` holds its job until the login times out, and nothing else.
-    jobs += user.submit("--array", "1-8", "--", "true").split()
-    until(lambda: user.show(jobs[1])["counts"].get("succeeded", 0) >= 6, seconds=50)
-    assert {host_of(task) for task in user.records(jobs[1]) if task["native_id"]} == {"node1"}
+    sweep = user.submit("--array", "1-8", "--shell", "echo {index} >>ran")
+    # `mute` holds what it was given until the login times out, and nothing else.
+    until(lambda: len(words_in(user.cwd / "ran")) >= 6, seconds=50)
+    until(lambda: sshd.hang_up() or len(words_in(user.cwd / "ran")) == 8)
+    user("wait", "--timeout", "90s", sweep)
+    assert {(host_of(task), task["attempt"]) for task in user.records(sweep)} == {("node1", 1)}
 
 
-def test_a_job_waits_and_says_why_while_no_host_can_be_used(user, over_ssh):
-    over_ssh(hosts=["stranger"])
-    job = user.submit("--", "touch", "ran")
-    until(lambda: "Host key verification failed" in user.show(job)["reason"])
-    assert user.show(job)["state"] == "waiting"
-    assert not (user.cwd / "ran").exists()
+def test_a_job_does_not_read_the_logins_startup_file(user, over_ssh, sshd):
+    over_ssh(hosts=["node1"])
+    user.env["HOME"] = str(sshd.home)
+    (sshd.home / ".bashrc").write_text("echo Welcome; export GIVEN=theirs\n")
+    assert user("run", "--env", "GIVEN=ours", "--shell", "echo $GIVEN").stdout == "ours\n"
 
 
-def test_a_connection_that_the_user_opened_is_used_instead_of_a_login(user, sshd, far):
-    options = ["-F", sshd.config, f"-oControlPath={far}/%n"]
-    # Only the user can log in, as with a second factor.
-    subprocess.run(["ssh", *options, "-oPubkeyAuthentication=yes", "-MNf", "keyless"], check=True)
-    try:
-        user.configure(type="ssh", hosts=["keyless"], ssh_options=options)
-        assert user("run", "--", "echo", "hello").stdout == "hello\n"
-    finally:
-        subprocess.run(["ssh", *options, "-O", "exit", "keyless"], check=True)
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_packed_sweep_passes_over_a_dead_host_and_outlives_its_connections(user, over_ssh, sshd, far, shared):
+    over_ssh(hosts=["down", "node1", "node2"], slots=1 if shared else 2, remote_root=None if shared else far)
+    script = f"echo {{index}} >>{far}/ran; [ {{index}} -gt 1 ] || {held_until(far / 'gate')}"
+    sweep = user.submit("--array", "0-19", "--pack", "2", "--lanes", "1", "--shell", script)
+    until(lambda: len(words_in(far / "ran")) == 2)
+    sshd.drop_connections()
+    (far / "gate").touch()
+    assert user.finished(sweep)["state"] == "succeeded"
+    assert sorted(map(int, words_in(far / "ran"))) == list(range(20))
+    hosts = {host_of(user.show(allocation)) for allocation in "23"}
+    assert hosts == ({"node1", "node2"} if shared else {"node1"})
+
+
+def test_a_job_whose_start_is_never_answered_is_found_again(user, over_ssh, sshd):
+    """F46."""
+    over_ssh(hosts=["node1"])
+    # The first call loses all its output.
+    (sshd.home / ".bashrc").write_text(f"mkdir {user.cwd}/cut 2>/dev/null && exec >/dev/null\n")
+    job = user.submit("--shell", f"echo $PPID >>ran; {held_until('gate')}")
+    record = until(lambda: (record := user.show(job))["native_id"] and record)
+    (user.cwd / "gate").touch()
+    assert user.finished(job)["state"] == "succeeded"
+    assert [f"{pid}@node1" for pid in words_in(user.cwd / "ran")] == [record["native_id"]]
 
 
 def test_cancel_ends_a_command_that_ignores_term_and_its_children(user, over_ssh):
+    """F49."""
     over_ssh(hosts=["node1"])
     job = user.submit("--shell", "trap '' TERM; sleep 170 & echo $$ $! >pids; wait")
-    pids = until(lambda: (user.cwd / "pids").exists() and (user.cwd / "pids").read_text().split())
+    pids = until(lambda: words_in(user.cwd / "pids"))
     user("cancel", job)
     record = user.finished(job)
     assert record["state"] == "cancelled"
@@ -108,9 +131,10 @@ def test_cancel_ends_a_command_that_ignores_term_and_its_children(user, over_ssh
 
 
 def test_a_killed_job_file_takes_its_command_along_whatever_its_markers_say(user, over_ssh):
+    """F50."""
     over_ssh(hosts=["node1"])
     job = user.submit("--shell", "setsid sleep 170 & echo $! >pid; wait")
-    pid = until(lambda: (user.cwd / "pid").exists() and (user.cwd / "pid").read_text().strip())
+    (pid,) = until(lambda: words_in(user.cwd / "pid"))
     record = until(lambda: (record := user.show(job))["native_id"] and record)
     with subprocess.Popen(["sleep", "170"]) as bystander:
         Path(record["workspace"], ".jobPID").write_text(f"{bystander.pid}@node1\n")
@@ -122,6 +146,7 @@ def test_a_killed_job_file_takes_its_command_along_whatever_its_markers_say(user
 
 
 def test_ctrl_c_stops_a_sweep_with_submissions_under_way(user, over_ssh):
+    """F51."""
     over_ssh(hosts=["node1", "node2"], slots=15)
     running = user.spawn("run", "--array", "1-100", "--shell", "echo $$ >>pids; exec sleep 170")
     until((user.cwd / "pids").exists)
