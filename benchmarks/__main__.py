@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -49,6 +50,7 @@ def main() -> int:
         rig.install(peers)
         subprocess.run([sys.executable, "-m", "compileall", "-q", "orchestrator", "backends"], cwd=rig.ROOT, check=True)
         isolate()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cluster is taken down
     outcomes = compare(targets, arguments.rounds)
     print("| Measure | Orch | Beside | Theirs | Ratio | Goal | Met |\n|---|---:|---|---:|---:|---:|---|")
     print("\n".join(outcome.as_row() for outcome in outcomes))

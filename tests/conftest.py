@@ -13,7 +13,8 @@ pytest_plugins = ["tests.sites"]
 
 TESTBED = Path(__file__).parent / "testbed" / "testbed"
 PARTS = ("slurm", "ssh", "sge", "condor", "nonotify")
-_HOW = {"root": "root", "chromium": "chromium on PATH", "jq": "jq on PATH"}
+PROGRAMS = ("chromium", "fish", "jq", "zsh")
+_HOW = {"root": "root"} | {name: f"{name} on PATH" for name in PROGRAMS}
 _present = set()
 
 
@@ -23,7 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", f"needs(*names): any of {', '.join((*PARTS, *_HOW))}")
-    _present.update(name for name in ("chromium", "jq") if shutil.which(name))
+    _present.update(filter(shutil.which, PROGRAMS))
     if os.geteuid():
         return  # the testbed is root's
     # Only ever the testbed's schedulers: a real one that this machine knows is left alone.

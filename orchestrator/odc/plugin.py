@@ -49,12 +49,12 @@ def run_plugin(program: str, summary: str, options: Sequence[Option], act: Calla
 
 
 def _report(program: str, failure: BaseException) -> None:
-    from orchestrator.system.entry import run_command
+    from orchestrator.system.entry import conclude
 
     def fail() -> int:
         raise failure
 
-    run_command(program, fail)
+    conclude(program, fail)
 
 
 def send(reply: bytes, event: Event) -> None:
