@@ -12,8 +12,9 @@ from msgspec import Struct, field
 from orchestrator.client.references import Target
 from orchestrator.core.job import Attempt, Task
 from orchestrator.core.states import FINAL, State
+from orchestrator.core.text import printable
 from orchestrator.views import failures, sampling, usage
-from orchestrator.views.wording import counted
+from orchestrator.views.wording import clipped, counted
 
 COLUMNS = 200
 CELLS_A_DECADE = 10
@@ -21,7 +22,7 @@ SHORTEST_S = 0.01  # on a logarithmic axis
 MOST_DOTS = 400
 RECORDS = 100_000  # of each state in each sweep; more are sampled
 _MOST_GROUPS = 30
-_MOST_LANES = 48
+_MOST_LANES = 64
 _LANES_OF_MANY = 24
 _HISTOGRAM_BINS = 40
 _SLOWEST = 5
@@ -72,6 +73,8 @@ class Lane(Struct):
     size: int
     queued: Load
     running: Load
+    held_from: float = math.inf  # by us, before any scheduler had the task
+    held_until: float = 0
     spans: list[Span] = []
     failures: set[int] = set()  # the columns in which an attempt failed
 
@@ -103,7 +106,9 @@ class Group(Struct, kw_only=True):
 
     @property
     def label(self) -> str:
-        return self.name if len(self.targets) > 1 else f"{self.ids} {self.name}"
+        first, *rest = self.targets
+        kind = "" if rest else "sweep " if first.is_sweep else "job " if first.position is None else "task "
+        return f"{clipped(printable(self.name), 60)} ({kind}{self.ids})"
 
 
 def _groups(targets: Sequence[Target]) -> list[Group]:
@@ -149,6 +154,15 @@ def _id_at(group: Group, rank: int) -> str:
     return Target(target.ledger, rank).id if target.is_sweep else target.id
 
 
+def round_step(least: float, steps: Sequence[float] = ()) -> float:
+    """The first of `steps` that is large enough, or else their last times 1, 2 or 5 and a power of ten."""
+    if fitting := [step for step in steps if step >= least]:
+        return fitting[0]
+    unit = steps[-1] if steps else 1
+    power = 10.0 ** math.floor(math.log10(least / unit))
+    return next(unit * power * factor for factor in (1, 2, 5, 10) if unit * power * factor >= least)
+
+
 def cell(seconds: float) -> int:
     return math.floor(math.log10(max(seconds, SHORTEST_S)) * CELLS_A_DECADE)
 
@@ -167,7 +181,7 @@ class Survey:
         self.cells: Counter[tuple[int, int, bool]] = Counter()  # by wait, run time and whether it failed
         self.on_nodes: Counter[tuple[str, bool]] = Counter()  # attempts that ended, and whether they failed
         self.cpu_used_s = self.cpu_held_s = self.run_s = self.wasted_s = self.retried = 0.0
-        self.is_sampled = False
+        self.is_sampled = self.lacks_cpu_times = False
         for group in self.groups:
             self._read(group)
 
@@ -178,22 +192,24 @@ class Survey:
         return own or target.ledger.changed_at
 
     def _lanes_for(self, group: Group) -> list[Lane]:
-        size, total = group.counts.total(), self.counts.total()
-        many = sum(each.counts.total() > 1 for each in self.groups)
-        count = size if total <= _MOST_LANES else min(size, max(1, _LANES_OF_MANY // many))
+        """All but the last are of one size."""
+        size, step = group.counts.total(), 1
+        if self.counts.total() > _MOST_LANES and size > 1:
+            share = _LANES_OF_MANY // sum(each.counts.total() > 1 for each in self.groups)
+            step = int(round_step(max(1, size / share))) if share > 1 else size
         lanes = []
-        for number in range(count):
-            first, stop = -(-number * size // count), -(-(number + 1) * size // count)
-            label = _id_at(group, first) + (f" to {_id_at(group, stop - 1)}" if stop - first > 1 else "")
-            if count == 1:
+        for first in range(0, size, step):
+            last = min(size, first + step) - 1
+            label = _id_at(group, first) + (f" to {_id_at(group, last)}" if last > first else "")
+            if step >= size:
                 label = group.label
-            elif not number and len(self.groups) > 1:
-                label += f" {group.name}"
-            lanes.append(Lane(label, stop - first, Load(self.began, self.ended), Load(self.began, self.ended)))
+            elif not first and len(self.groups) > 1:
+                label = f"{clipped(group.name, max(8, 26 - len(label)))}: {label}"
+            lanes.append(Lane(label, last - first + 1, Load(self.began, self.ended), Load(self.began, self.ended)))
         return lanes
 
     def _read(self, group: Group) -> None:
-        lanes, size = self._lanes_for(group), group.counts.total()
+        lanes = self._lanes_for(group)
         self.lanes += lanes
         ran: list[tuple[Target, usage.Reading]] = []
         weights: list[float] = []
@@ -204,8 +220,11 @@ class Survey:
             reading = usage.reading(target.ledger, task)
             self.is_sampled |= weight > 1
             self.retried += weight * bool(task.past)
+            lane, first = lanes[rank // lanes[0].size], task.past[0] if task.past else task
+            lane.held_from = min(lane.held_from, target.ledger.job.created_at)
+            lane.held_until = max(lane.held_until, first.submitted_at or first.started_at or first.ended_at or self.now)
             for attempt in (*task.past, task):
-                self._add(lanes[rank * len(lanes) // size], target, attempt, weight)
+                self._add(lane, target, attempt, weight)
             read += task.state in FINAL
             if task.state in FINAL and task.started_at:
                 ran.append((target, reading))
@@ -213,6 +232,7 @@ class Survey:
                 if reading.cpu_s is not None and reading.run_s:
                     self.cpu_used_s += weight * reading.cpu_s
                     self.cpu_held_s += weight * reading.run_s * reading.asked.cpus_per_node
+                self.lacks_cpu_times |= reading.cpu_s is None
             if task.state is State.FAILED:
                 failed.append((len(failed), task))
                 group.failed_tasks.append(target)
@@ -228,7 +248,7 @@ class Survey:
             group.slowest = heapq.nlargest(_SLOWEST, ran, key=lambda pair: pair[1].run_s or 0)
 
     def _add(self, lane: Lane, target: Target, attempt: Attempt, weight: float) -> None:
-        if not (submitted := attempt.submitted_at or attempt.started_at):
+        if not (submitted := attempt.submitted_at or attempt.started_at or attempt.ended_at):
             return
         outcome = attempt.state if isinstance(attempt, Task) else State.FAILED if attempt.cause else State.CANCELLED
         started, has_failed = attempt.started_at, outcome is State.FAILED

@@ -28,7 +28,7 @@ _MIB_STEPS = (1, 2, 5, 10, 20, 50, 128, 256, 512, 1024, 2048, 4096, 8192, 16384,
 def render(targets: Sequence[Target], now: float, note: str = "") -> str:
     """`targets` are oldest first. `note` says what they leave out."""
     survey = Survey(targets, now)
-    title = _short(survey.groups[0].label, 80) if len(targets) == 1 else counted(len(targets), "job")
+    title = survey.groups[0].label if len(targets) == 1 else counted(len(targets), "job")
     if survey.is_sampled:
         note += f" Where a sweep has over {RECORDS:,} tasks in one state, plots and figures are from a sample of those."
     head = tag(
@@ -45,8 +45,8 @@ def render(targets: Sequence[Target], now: float, note: str = "") -> str:
         _jobs(survey) if len(targets) > 1 else None,
         _failures(survey),
         _timeline(survey),
-        _waits_and_nodes(survey),
         _usage(survey),
+        _waits_and_nodes(survey),
         tag("footer", f"Written by Orch {__version__} at {_moment(now)}."),
     )
     return document(tag("html", head, tag("body", body), lang="en"))
@@ -79,12 +79,12 @@ def _summary(survey: Survey, title: str, note: str) -> Element:
     cards: list[tuple[str, Child, str]] = [
         ("Tasks", f"{total:,}", f"{round(survey.retried):,} retried"),
         ("Failed", f"{counts[State.FAILED]:,}", f"{counts[State.FAILED] / total:.1%} of the tasks"),
-        ("Elapsed", duration(survey.ended - survey.began), "from submission to the end" if is_over else "so far"),
+        ("Elapsed", duration(survey.ended - survey.began), "since submission" if is_over else "so far"),
         ("Run time", _hours(survey.run_s), f"{_hours(survey.wasted_s)} in failed attempts"),
         (
-            "CPU time",
+            "CPU time, where known" if held and survey.lacks_cpu_times else "CPU time",
             _figure(survey.cpu_used_s if held else None, _hours),
-            f"{survey.cpu_used_s / held:.0%} of the CPUs asked for" if held else "",
+            f"{survey.cpu_used_s / held:.0%} of what was held" if held else "",
         ),
     ]
     alone = None if others else record(first)
@@ -157,21 +157,17 @@ def _failure(group: Group, failed: failures.Failures, cause: failures.Group) -> 
     whole = Target(example.ledger) if group.targets[0].is_sweep and not group.is_mixed else example
     step = advice.next_steps(whole, failures.Failures(failed.total, failed.records_read, [cause]))
     retry = [each for each in step if each.command.startswith("orch retry")] or step
+    is_one = cause.count == 1
+    tasks = f"{'' if failed.exact else 'about '}{counted(cause.count, 'task')} of " * (group.counts.total() > 1)
+    tail = tag("pre", "\n".join(map(_short, stderr[-_STDERR_LINES:])))
+    heads = ("#Tasks", "Last words on stderr" if task.started_at else "Reason", "For example")
     return tag(
         "article",
-        tag(
-            "h3",
-            tag("span.pill.failed", cause.cause),
-            f"{'' if failed.exact else 'about '}{counted(cause.count, 'task')} of {_short(group.label, 60)}",
-        ),
-        tag("p", f"{example.id}: {_short(task.reason)}") if task.started_at else None,
-        table(("#Tasks", "Last words on stderr" if task.started_at else "Reason", "For example"), messages),
+        tag("h3", tag("span.pill.failed", cause.cause), tasks + group.label),
+        tag("p", f"{example.id}: " * bool(tasks), _short(task.reason)) if is_one or task.started_at else None,
+        None if is_one else table(heads, messages),
         tag("p.quiet", " ".join(facts).strip()),
-        tag(
-            "details",
-            tag("summary", f"End of stderr of {example.id}"),
-            tag("pre", "\n".join(map(_short, stderr[-_STDERR_LINES:]))),
-        )
+        tag("details", tag("summary", f"End of stderr of {example.id}"), tail, open="" if is_one else None)
         if stderr
         else None,
         *(tag("p", f"{each.purpose}: ", tag("code", each.command)) for each in retry[:1]),
@@ -179,12 +175,11 @@ def _failure(group: Group, failed: failures.Failures, cause: failures.Group) -> 
 
 
 def _timeline(survey: Survey) -> Element:
+    outcomes = {span.outcome for lane in survey.lanes for span in lane.spans} | {State.WAITING, State.QUEUED}
+    meanings: dict[State, str] = {}
     if any(lane.size > 1 for lane in survey.lanes):
-        key = [("queued", "queued"), ("running", "running: the stronger, the more"), ("failed", "an attempt failed")]
-    else:
-        key = []
-    outcomes = {span.outcome for lane in survey.lanes for span in lane.spans} | {State.QUEUED}
-    key += [(state, state) for state in reversed(plots.BAR_ORDER) if state in outcomes and state not in dict(key)]
+        meanings = {State.RUNNING: "running: the stronger, the more", State.FAILED: "an attempt failed"}
+    key = [(state, meanings.get(state, state)) for state in State if state in {*outcomes, *meanings}]
     events = None
     if survey.counts.total() == 1:
         [target] = survey.groups[0].targets
@@ -211,7 +206,7 @@ def _nodes(survey: Survey) -> Element:
     ]
     tallies.sort(key=lambda tally: (-tally[2], -tally[1]))
     lines = (
-        (_short(node, 40), f"{attempts:,}", f"{failed:,}", f"{failed / attempts:.0%}")
+        (_short(node, 40), f"{attempts:,}", f"{failed:,}", f"{failed / attempts:.1%}")
         for node, attempts, failed in tallies[:_MOST_NODES]
     )
     rest = len(tallies[_MOST_NODES:])
@@ -247,7 +242,7 @@ def _request(group: Group, used: usage.Usage) -> Element:
         "article",
         tag(
             "h3",
-            _short(group.label, 80),
+            group.label,
             tag("span.aside", "Suggested request ", suggestion) if suggestion is not None else None,
         ),
         tag("div.panels", *_panels(group, used)),
@@ -263,10 +258,11 @@ def _panels(group: Group, used: usage.Usage) -> Iterator[Element]:
     ]
     for title, name, measure, show, steps in panels:
         asked = f"asked {show(measure.asked)}" if measure.asked else "no request"
+        plot: Element | None
         if measure.highest is None or measure.median is None:
             plot, facts = tag("p.unknown.blank", "unknown"), asked
         elif measure.known == 1:
-            plot = plots.gauge(title, group.histograms[name], measure.highest, show, steps)
+            plot = plots.gauge(title, group.histograms[name], measure.highest, show, steps) if measure.asked else None
             facts = f"used {show(measure.highest)}, {asked}"
         else:
             plot = plots.spread(title, group.histograms[name], show, steps)

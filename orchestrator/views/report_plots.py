@@ -9,7 +9,17 @@ from xml.etree.ElementTree import Element
 
 from orchestrator.core.states import State
 from orchestrator.views.markup import Child, number, tag
-from orchestrator.views.report_data import CELLS_A_DECADE, COLUMNS, MOST_DOTS, SHORTEST_S, Histogram, Lane, Span, Survey
+from orchestrator.views.report_data import (
+    CELLS_A_DECADE,
+    COLUMNS,
+    MOST_DOTS,
+    SHORTEST_S,
+    Histogram,
+    Lane,
+    Span,
+    Survey,
+    round_step,
+)
 from orchestrator.views.wording import clipped, counted, duration
 
 _WIDTH = 1000
@@ -54,15 +64,6 @@ def _line(style: str, x1: float, y1: float, x2: float, y2: float) -> Element:
     return tag(f"line.{style}", x1=x1, y1=y1, x2=x2, y2=y2)
 
 
-def _round_step(least: float, steps: Sequence[float] = ()) -> float:
-    """The first of `steps` that is large enough, or else their last times 1, 2 or 5 and a power of ten."""
-    if fitting := [step for step in steps if step >= least]:
-        return fitting[0]
-    unit = steps[-1] if steps else 1
-    power = 10.0 ** math.floor(math.log10(least / unit))
-    return next(unit * power * factor for factor in (1, 2, 5, 10) if unit * power * factor >= least)
-
-
 def state_bar(counts: Mapping[State, int]) -> Element:
     parts = (
         tag(f"span.{state}", style=f"flex:{counts[state]}", title=f"{counts[state]:,} {state}")
@@ -87,6 +88,7 @@ def timeline(survey: Survey) -> Element:
         y += height + 18
     for lane in survey.lanes:
         parts.append(tag("text.end", clipped(lane.label, 28), tag("title", lane.label), x=_LEFT - 8, y=y + _LANE - 4))
+        parts.append(_rect("waiting", x(lane.held_from), y + 6.5, max(0, x(lane.held_until) - x(lane.held_from)), 1))
         parts += _attempts(lane.spans, x, y) if lane.size == 1 else _shaded(lane, y)
         y += _LANE
     grid = []
@@ -96,7 +98,7 @@ def timeline(survey: Survey) -> Element:
 
 
 def _moments(began: float, ended: float) -> Iterator[tuple[float, str]]:
-    step = _round_step(max(1, (ended - began) / 8), TIME_STEPS)
+    step = round_step(max(1, (ended - began) / 8), TIME_STEPS)
     form = "%b %d" if step >= 86400 else "%a %H:%M" if ended - began > 86400 else "%H:%M" if step >= 60 else "%H:%M:%S"
     offset = time.localtime(began).tm_gmtoff
     ticks = range(math.ceil((began + offset) / step), math.floor((ended + offset) / step) + 1)
@@ -105,7 +107,7 @@ def _moments(began: float, ended: float) -> Iterator[tuple[float, str]]:
 
 
 def _load(state: State, means: Sequence[float], y: float, height: float) -> list[Element]:
-    step = _round_step(max(1, max(means) / 4))
+    step = round_step(max(1, max(means) / 4))
     top, floor = step * max(1, math.ceil(max(means) / step - 1e-6)), y + height
     outline = "".join(
         f"V{number(floor - mean / top * height)}H{number(_LEFT + (column + 1) * _COLUMN)}"
@@ -217,7 +219,7 @@ def _against_request(
     def x(value: float) -> float:
         return 10 + 290 * value / histogram.top
 
-    step = _round_step(histogram.top / 5, steps)
+    step = round_step(histogram.top / 5, steps)
     parts = [_line("axis", 10, floor, 300, floor)]
     for value in (tick * step for tick in range(int(histogram.top / step) + 1)):
         label = tag("text.middle", show(value) if value else "0", x=x(value), y=floor + 17)
@@ -237,7 +239,7 @@ def spread(name: str, histogram: Histogram, show: Show, steps: Sequence[float]) 
         y = float(floor)
         for style, count in zip(("running", "failed"), counts, strict=True):
             if count:
-                height = max(2, 84 * count / most)  # one task among thousands still shows
+                height = max(1.5, 84 * count / most)  # one task among thousands still shows
                 y -= height
                 tip = f"{counted(round(count), 'failed task' if style == 'failed' else 'task')}: "
                 marks.append(
