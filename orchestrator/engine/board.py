@@ -183,7 +183,7 @@ class Board:
                 self.log.warning("job.postponed", id=str(job_id), error=str(error))
             self.unread.add(job_id)
             self.plan_at(self.now() + _RETRY_S, job_id)
-        except (LookupError, ValueError, TypeError, ArithmeticError):
+        except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError):
             # A bug, or damage that still reads as a record. It would end daemon after daemon, and so stop every job.
             if self.only is not None and job_id in self.only:
                 raise

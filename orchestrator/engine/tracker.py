@@ -99,7 +99,7 @@ def _gather(board: Board, site: Site, ledger: Ledger, position: int, task: Task,
 
 
 def _log(site: Site, ledger: Ledger, position: int, task: Task) -> str:
-    return markers.read_tail(markers.task_scheduler_log(ledger.job, position, task, site.backend.traits.first_index))
+    return markers.read_tail(markers.attempt_log(ledger.job, position, task, site.backend.element_log))
 
 
 def _landed(board: Board, ledger: Ledger, edit: Edit) -> None:

@@ -4,9 +4,9 @@ import os
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from itertools import groupby
+from itertools import accumulate, groupby, tee
 
 import msgspec
 
@@ -139,6 +139,18 @@ class Ledger:
                 task = self._load_task(descriptor, position)
         return task
 
+    def tasks(self, positions: Iterable[int]) -> Iterator[tuple[int, Task]]:
+        """Like `task` for each, but the journal is opened at most once."""
+        with ExitStack() as stack:
+            descriptor = None
+            for position in positions:
+                task = self._tasks[position]
+                if task is None and self.where[position]:
+                    if descriptor is None:
+                        descriptor = stack.enter_context(self._opened())
+                    task = self._load_task(descriptor, position)
+                yield position, task or FRESH
+
     def spans(self, codes: bytes, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
         """Ranges of positions with one code each, among those that have one of `codes`."""
         stop = len(self.codes) if stop is None else stop
@@ -164,10 +176,9 @@ class Ledger:
             if where == where[:1] * len(where):
                 yield first, end, self.task(first)
                 continue
-            for _, same in groupby(where):
-                last = first + len(list(same))
-                yield first, last, self.task(first)
-                first = last
+            lengths, again = tee(len(list(same)) for _, same in groupby(where))
+            for length, (position, task) in zip(lengths, self.tasks(accumulate(again, initial=first)), strict=False):
+                yield position, position + length, task
 
     def environment(self, recipe: int) -> Environment:
         with self._opened() as descriptor, self._reading(self.job.id):

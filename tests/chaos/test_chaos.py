@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -45,7 +46,24 @@ def test_commands_work_beside_a_frozen_daemon_which_wakes_to_no_harm(tmp_path):
         assert reckon(rig)["attempts run"] == 4
 
 
-def test_copies_of_one_job_file_run_the_command_once(tmp_path):
+def test_a_frozen_daemon_that_lost_its_lease_wakes_beside_its_successor_and_leaves(tmp_path):
+    with Rig(tmp_path, local.CONFIG) as rig:
+        first = rig.start("daemon", "run", stderr=subprocess.DEVNULL)
+        wait_until(rig.daemon_pid)
+        rig.submit_many([rig.task(failures=1, seconds=0.3)] * 6, "--retries", 1)
+        with rig.frozen("daemon", first.pid):
+            os.unlink(f"{rig.home.path}/daemon/lease")  # as a file server drops the locks of a silent host
+            second = rig.start("daemon", "run", stderr=subprocess.DEVNULL)
+            wait_until(lambda: rig.daemon_pid() == second.pid)
+            rig.submit("--retries", 1, failures=1)
+        first.communicate(timeout=90)
+        assert rig.daemon_pid() == second.pid
+        rig.finish()
+        assert reckon(rig)["attempts run"] == 14
+    second.communicate()
+
+
+def test_copies_of_one_job_file_run_the_command_once_thanks_to_the_claim(tmp_path):
     with Rig(tmp_path, local.CONFIG) as rig:
         job_id = rig.submit(seconds=0.5)
         workspace = rig.record(job_id)["workspace"]
@@ -55,6 +73,11 @@ def test_copies_of_one_job_file_run_the_command_once(tmp_path):
         assert [copy.wait() for copy in copies] == [0] * 5
         rig.finish()
         assert reckon(rig)["attempts run"] == 1
+        without_claim = tmp_path / "mutant.sh"
+        without_claim.write_text(Path(workspace, script).read_text().replace("set -C", ":"))
+        subprocess.run(["/bin/sh", without_claim], check=True)
+        with pytest.raises(AssertionError, match="ran twice"):
+            reckon(rig)
 
 
 _UNREACHABLE = "echo 'error: Unable to contact slurm controller (connect failure)' >&2; exit 1"
