@@ -45,9 +45,8 @@ class Silent:
 
 
 class History:
-    def __init__(self, seed, root):
-        self.seed = seed
-        self.world = World(seed, root)
+    def __init__(self, seed, root, faults):
+        self.world = World(seed, root, faults)
         self.home = Home(root)
         self.audit = Audit(self.world, self.home)
         self.cluster = Cluster(self.world, self.audit)
@@ -248,10 +247,10 @@ class History:
         return self._edit(job_id, lambda p, task: verdicts.revived(task, p, None) if task.state in spoiled else task)
 
 
-def run(seed):
-    """Returns the history, and the error that ended it if there was one."""
+def run(seed, faults=None):
+    """Returns the history, and the error that ended it if there was one. Without `faults`, the seed picks them."""
     root = tempfile.mkdtemp(prefix="orch-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
-    history = History(seed, root)
+    history = History(seed, root, faults)
     # The switch by which Hypothesis makes trio's order of tasks repeatable.
     scheduling = patch.multiple(trio._core._run, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=history.dice)
     try:

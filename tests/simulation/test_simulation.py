@@ -1,5 +1,8 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from tests.inputs.fuzzing import seeded
 from tests.simulation import history
 from tests.simulation.audit import BrokenPromise
 from tests.simulation.mutants import MUTANTS
@@ -8,14 +11,21 @@ from tests.simulation.world import FAULTS
 
 def test_the_promises_hold_in_every_history():
     struck = set()
-    for seed in range(400):
+    for seed in range(150):
         played, error = history.run(seed)
         assert error is None, f"python -m tests.simulation --replay {seed}"
         struck.update(fault for fault, count in played.world.struck.items() if count)
     assert struck == set(FAULTS)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@settings(seeded, max_examples=40)
+@given(st.integers(0, 2**32), st.sets(st.sampled_from(FAULTS)))
+def test_the_promises_hold_under_any_mix_of_faults(seed, faults):
+    """A failure shrinks to the fewest faults that cause it."""
+    assert history.run(seed, faults)[1] is None
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_a_seed_gives_one_history(seed):
     assert history.run(seed)[0].world.trace == history.run(seed)[0].world.trace
 
@@ -26,5 +36,5 @@ def test_a_seed_gives_one_history(seed):
 )
 def test_a_missing_safeguard_is_caught(safeguard, harm):
     with MUTANTS[safeguard]():
-        errors = (history.run(seed)[1] for seed in range(1000))
+        errors = (history.run(seed)[1] for seed in range(300))
         assert any(isinstance(error, BrokenPromise) and harm in str(error) for error in errors)

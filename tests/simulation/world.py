@@ -45,7 +45,7 @@ class Process:
 
 
 class World:
-    def __init__(self, seed, root):
+    def __init__(self, seed, root, faults=None):
         self.dice = dice = random.Random(seed)
         self.root = root
         self.clock = clock = MockClock(autojump_threshold=0)
@@ -53,6 +53,8 @@ class World:
         self.sloth = dice.choice([0, *[0.5, 1] * 4])  # the least that an idle loop sleeps, unless it is woken
         # Each history leaves some faults out altogether, so that they do not hide the rarer ones.
         self.rates = {fault: dice.choice([0, 0, 0.1, 0.3]) for fault in FAULTS}
+        if faults is not None:
+            self.rates = {fault: 0.3 * (fault in faults) for fault in FAULTS}
         self.calm_at = dice.uniform(8, 30)
         self.struck = dict.fromkeys(FAULTS, 0)
         self.trace = []
