@@ -1,6 +1,7 @@
 """A job or task as programs see it."""
 
 import json
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
@@ -67,7 +68,10 @@ def reason_of(ledger: Ledger, task: Task) -> str | None:
     if task.cancel and task.state not in FINAL:
         return "It is being cancelled."
     if task.state is State.WAITING:
-        return task.reason or ledger.note or "It waits for the daemon to take it up."
+        # Once the pause between attempts is over, the job's note says what still holds the task.
+        pausing = task.not_before and task.not_before > time.time()
+        reasons = (task.reason, ledger.note) if pausing else (ledger.note, task.reason)
+        return next(filter(None, reasons), "It waits for the daemon to take it up.")
     if task.state is State.QUEUED and task.travel is Travel.PACKED:
         return "It waits for a free lane."
     if task.state is State.QUEUED:

@@ -18,7 +18,7 @@ _PURPOSES = {
     Cause.TIMEOUT: "Run {} again with more time",
     Cause.NODE_FAILURE: "Run {} again",
     Cause.PREEMPTED: "Run {} again",
-    Cause.REJECTED: "Run {} again, adding the options that must change",
+    Cause.REJECTED: "Run {} again, adding what must change, such as --queue or --mem",
 }
 _MOST_PARENTS = 200
 

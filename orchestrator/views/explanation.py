@@ -77,7 +77,8 @@ def _facts(target: Target, record: records.Record) -> Section:
         "command": command_line(target),
         "values": " ".join(f"{name}={shlex.quote(values[name])}" for name in job.columns if values),
         "directory": _filled(target, job.cwd),
-        "back end": record.backend + (f", as {record.native_id}" if record.native_id else ""),
+        "back end": record.backend
+        + (f", as {record.native_id}" if record.native_id and not ledger.recipe.packing else ""),
         "after": ", ".join((*job.after, *job.after_any, *job.after_each)),
         "creates": _filled(target, job.creates or ""),
     }
@@ -178,5 +179,7 @@ def _usage(target: Target, used: usage.Usage) -> Iterator[str]:
         yield f"From {used.read:,} of the {used.ended:,} ended tasks."
     if 0 < used.memory_mib.known < used.run_s.known:
         yield f"Memory is known for {used.memory_mib.known:,} of {counted(used.run_s.known, 'task')}."
+    if used.ran_out_of_memory:
+        yield "Memory ran out, so the need may be well above the peak that was seen."
     if used.suggestion:
         yield f"Suggested request: {' '.join(f'{flag} {value}' for flag, value in used.suggestion.items())}"

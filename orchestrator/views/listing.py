@@ -72,7 +72,12 @@ def _took(started_at: float | None, ended_at: float | None, now: float) -> str:
 def _detail(ledger: Ledger, task: Task) -> str:
     if task.cause in (Cause.EXIT, Cause.SIGNAL):
         return f"exit code {task.exit_code}" + (" (signal)" if task.cause is Cause.SIGNAL else "")
-    return task.cause or (reason_of(ledger, task) or "").removeprefix("It ").removesuffix(".")
+    return task.cause or _clause(reason_of(ledger, task) or "")
+
+
+def _clause(sentence: str) -> str:
+    text = sentence.removeprefix("It ").removesuffix(".")
+    return text[:1].lower() + text[1:]
 
 
 def _sweep_detail(ledger: Ledger) -> str:
@@ -81,7 +86,7 @@ def _sweep_detail(ledger: Ledger) -> str:
     parts = [f"{count:,} {state}" for state in notable if (count := ledger.count(state))]
     parts.append(f"{ledger.count(State.SUCCEEDED):,}/{len(ledger.codes):,} ok")
     if ledger.state is State.WAITING and ledger.note:
-        parts.append(ledger.note.removeprefix("It ").removesuffix("."))
+        parts.append(_clause(ledger.note))
     return ", ".join(parts)
 
 

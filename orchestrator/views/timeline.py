@@ -30,11 +30,18 @@ def rows(ledger: Ledger, position: int, now: float) -> list[tuple[str, str]]:
 def _events(ledger: Ledger, position: int, attempt: Attempt, now: float) -> Iterator[tuple[float | None, str]]:
     current = attempt if isinstance(attempt, Task) else None
     native_id = current.native_id_at(position) if current else attempt.native_id
+    packed = ledger.recipes[ledger.task(position).recipe].packing
     if attempt.submitted_at and (native_id or attempt.started_at or (current and current.state is State.QUEUED)):
-        yield attempt.submitted_at, f"queued as {native_id}" if native_id else "queued"
+        yield (
+            attempt.submitted_at,
+            "queued for a lane" if packed else f"queued as {native_id}" if native_id else "queued",
+        )
     if attempt.started_at:
         waited = f" after {duration(attempt.started_at - attempt.submitted_at)}" if attempt.submitted_at else ""
-        yield attempt.started_at, f"started{f' on {attempt.node}' if attempt.node else ''}{waited}"
+        where = (f" on {attempt.node}" if attempt.node else "") + (
+            f" in job {native_id}" if packed and native_id else ""
+        )
+        yield attempt.started_at, f"started{where}{waited}"
         workspace = ledger.job.task_workspace(position)
         for names, text in _APPLICATION:
             found = (files.read_regular(markers.output_path(workspace, attempt.attempt, name), 0) for name in names)

@@ -46,6 +46,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     run_s: Measure
     cpu_s: Measure
     busy_cpus: Measure  # CPU time over run time
+    ran_out_of_memory: bool
     suggestion: dict[str, str]  # as {"--mem": "3G"}
 
 
@@ -84,6 +85,7 @@ def of_readings(ran: Sequence[Reading], recipe: Recipe, *, ended: int, read: int
         run_s=_measure((each.time_s for each in asked), (each.run_s for each in ran)),
         cpu_s=_measure((), (each.cpu_s for each in ran)),
         busy_cpus=_measure((each.cpus_per_node for each in asked), map(busy_cpus, ran)),
+        ran_out_of_memory=any(each.task.cause is Cause.OUT_OF_MEMORY for each in ran),
         suggestion=_memory_option(ran) | _time_options(ran, recipe) | _cpu_option(ran),
     )
 
