@@ -28,8 +28,9 @@ from orchestrator.store import lease, markers
 from orchestrator.store.home import Home
 from orchestrator.system import files
 
-_QUICKEST_S, _SLOWEST_S = 0.1, 2  # between reports: it slows while there is no news
-_IDLE_SHARE = 3  # a host rests this many times as long as its report took
+_QUICKEST_S, _SLOW_S, _SLOWEST_S = 0.1, 2, 15  # between reports: it slows while there is no news
+# Each report starts the login shell, whose startup files may be slow. So a host rests this many times as long.
+_BUSY_REST, _QUIET_REST = 3, 30
 _CLAIM = re.compile(r"\.claim\.([\w-]+)\.(\d+)")
 
 
@@ -189,9 +190,11 @@ class Mirror:
             try:
                 news, full = await self.fetch(host, full=full), False
             except (UnreachableError, OSError):  # the next query reports it
-                news, full, pause = False, True, _SLOWEST_S
-            await anyio.sleep(min(max(_QUICKEST_S, (anyio.current_time() - began) * _IDLE_SHARE), 10))
-            pause = _QUICKEST_S if news or sent.is_set() else min(pause * 1.3, _SLOWEST_S)
+                news, full, pause = False, True, _SLOW_S
+            took = anyio.current_time() - began
+            await anyio.sleep(min(max(_QUICKEST_S, took * _BUSY_REST), 10))
+            slowest = min(max(_SLOW_S, took * _QUIET_REST), _SLOWEST_S)
+            pause = _QUICKEST_S if news or sent.is_set() else min(pause * 1.3, slowest)
             with anyio.move_on_after(pause - _QUICKEST_S):
                 await sent.wait()
 

@@ -111,7 +111,7 @@ def _lines(profile: Profile) -> Iterator[str]:
         (not scheduled, "slots", 8, "The CPUs to share out on each machine."),
         (not scheduled, "memory", "32G", "The memory to share out on each machine."),
         (name != "local", "workspace_root", "/scratch/$USER/orch", "Unless nodes see ORCH_HOME: a place they do see."),
-        (scheduled, "queue", "main", "The queue for jobs that name none."),
+        (scheduled and profile.type != "condor", "queue", "main", "The queue for jobs that name none."),
         (scheduled, "account", "physics", "The account for jobs that name none."),
         (scheduled, "max_queued", 300, "Further jobs wait in Orch. Keep it below the site's limit for one user."),
         (name != "local", "status_interval", "60s", "One query this often. Jobs report their own end sooner."),

@@ -130,7 +130,7 @@ def test_a_damaged_plan_costs_only_its_own_job(user, far):
     plan.write_text("{")
     (far / "gate").touch()
     assert [user.finished(job)["cause"] for job in jobs] == ["lost", None]
-    assert f"{plan}.damaged" in "".join(path.read_text() for path in user.home.rglob("daemon*log*"))
+    assert f"{plan}.damaged" in (user.home / "daemon" / "log.jsonl").read_text()
 
 
 def test_a_job_that_ends_without_the_daemon_is_caught_up_with(user, far):

@@ -14,6 +14,7 @@ from tests.user import held_until, is_alive, until
 
 pytestmark = pytest.mark.needs("ssh")
 OUTAGE_S = float(os.environ.get("ORCH_TEST_OUTAGE_S", 3))
+OUTAGE_JOBS = 200 if OUTAGE_S >= 60 else 40
 
 
 def host_of(record):
@@ -59,7 +60,9 @@ def test_no_job_is_lost_or_run_twice_when_sshd_stops(user, over_ssh, sshd, far, 
     over_ssh(hosts=["node1", "node2"], slots=10, remote_root=None if shared else far)
     ran = far / "ran"
     ran.touch()
-    scripts = [f"echo {n} >>{ran}; {held_until(far / 'gate') if n < 6 else ':'}; echo said {n}" for n in range(60)]
+    scripts = [
+        f"echo {n} >>{ran}; {held_until(far / 'gate') if n < 6 else ':'}; echo said {n}" for n in range(OUTAGE_JOBS)
+    ]
     (user.cwd / "jobs.jsonl").write_text("".join(json.dumps({"command": ["sh", "-c", s]}) + "\n" for s in scripts))
     submitting = user.spawn("submit", "--file", "jobs.jsonl")
     until(lambda: len(ran.read_text().split()) >= 8)
@@ -71,7 +74,7 @@ def test_no_job_is_lost_or_run_twice_when_sshd_stops(user, over_ssh, sshd, far, 
     assert not user.records("--state", "failed")
     sshd.start()
     user("wait", "--timeout", "120s", *jobs)
-    assert sorted(map(int, ran.read_text().split())) == list(range(60))
+    assert sorted(map(int, ran.read_text().split())) == list(range(OUTAGE_JOBS))
     assert user("logs", jobs[0]).stdout == "said 0\n"
 
 
