@@ -67,6 +67,7 @@ class Site(User):
         self.kind, self.directory, self.commands = kind, directory, ORCH.parent
         self.scheduler = "slurm" if kind == "via" else kind if kind in SCHEDULERS else None
         self.standin = directory / "standin"  # for its switches and its list of calls
+        self.env["HOME"] = str(directory)  # prologues run in a login shell
         if kind in standins.PROGRAMS:
             self.env |= standins.install(kind, self.standin)
         self.configure()
@@ -114,7 +115,7 @@ class Site(User):
         """HTCondor runs no job as root, so the commands run under an ordinary account, which gets the test's files."""
         self.commands = self.directory / "bin"
         self.commands.mkdir()
-        self.env |= {"PYTHONPATH": str(packages), "HOME": str(self.directory), "USER": _GUEST, "LOGNAME": _GUEST}
+        self.env |= {"PYTHONPATH": str(packages), "USER": _GUEST, "LOGNAME": _GUEST}
         for script in metadata.distribution("orch-hpc").entry_points.select(group="console_scripts"):
             code = f"import sys; sys.argv[0] = {script.name!r}; from {script.module} import {script.attr} as main"
             argv = [*_AS_GUEST, python, "-Pc", f"{code}; sys.exit(main())"]

@@ -80,10 +80,14 @@ o_not_found() {
 
 o_command() {
   export ORCH_JOB_ID="$o_id" ORCH_ATTEMPT="$o_attempt" ORCH_WORKSPACE="$o_workspace" "$o_mark=$o_slot"
+  export SHLVL=1 # or bash, seeing SSH_CLIENT, takes itself for sshd's child and reads ~/.bashrc
   cd -- "$o_cwd" || exit 1
   [ -z "$o_file_blocks" ] || ulimit -f "$o_file_blocks" || exit 1
   if [ -n "$o_setup" ]; then
-    export ORCH_SETUP="$o_setup" ORCH_CWD="$o_cwd"
+    export ORCH_SETUP="$o_setup" ORCH_CWD="$o_cwd" ORCH_PENDING="$o_claim.pending"
+    o_clear "$ORCH_PENDING"
+    echo >"$ORCH_PENDING" || exit 1
+    exec 9>&1 >&2 # a login's greeting is not the command's output
     # shellcheck disable=SC2016
     set -- -c 'eval "$ORCH_SETUP"' orch-setup "$@"
     if command -v bash >/dev/null; then set -- bash -l "$@"; else set -- /bin/sh "$@"; fi
@@ -107,7 +111,16 @@ o_wait() {
 
 o_made_output() { case $o_creates in /*) [ -e "$o_creates" ] ;; *) [ -e "$o_cwd/$o_creates" ] ;; esac }
 
+# A login's startup file, or a setup step, can end or replace its shell with code 0.
+o_check_setup() {
+  [ -n "$o_setup" ] && [ "$o_why" = exit ] && [ -s "$o_claim.pending" ] || return 0
+  [ "$o_code" -ne 0 ] || o_code=1
+  [ -f "$o_workspace/.stderr" ] && [ ! -h "$o_workspace/.stderr" ] || return 0
+  echo 'orch: the login shell, the prologue or --setup failed; the command was not run' >>"$o_workspace/.stderr"
+}
+
 o_finish() {
+  o_check_setup
   # What a failed attempt leaves running would meet its retry.
   [ "$o_code$o_why" = 0exit ] || o_signal_all KILL
   o_child=
@@ -129,7 +142,7 @@ o_run() {
   o_why=exit o_code=143
   o_start || { o_code=1 && return 1; }
   o_begin_watch
-  if [ -n "$o_needs" ] && ! o_check_node 2>"$o_workspace/.stderr"; then
+  if [ -n "$o_needs" ] && ! o_check_node >"$o_workspace/.stdout" 2>"$o_workspace/.stderr"; then
     o_code=1 o_why=unfit
   elif [ -n "$o_stop" ]; then
     o_why=stopped

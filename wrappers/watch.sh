@@ -31,12 +31,13 @@ o_begin_watch() {
 }
 
 # Prints "PID RSS" for the command, its descendants, and whatever left the family but still has the attempt's mark.
+# On a node without ps, the mark alone finds them.
 o_processes() {
   {
     command -p grep -lzsx "$o_mark=$o_slot" /proc/[0-9]*/environ
     command -p ps -A -o pid= -o ppid= -o rss=
   } 2>/dev/null | command -p awk -v root="$o_child" '
-    /^\/proc/ { split($0, part, "/"); ours[part[3]]; next }
+    /^\/proc/ { split($0, part, "/"); ours[part[3]]; rss[part[3]]; next }
     { parent[$1] = $2; rss[$1] = $3 }
     END {
       if (root != "") ours[root]
@@ -55,9 +56,10 @@ o_forward() {
 }
 
 # A shell around the program would die of the warning, so it goes to the outermost processes that have a handler.
+# Those outside the family get it from their launcher.
 o_warn() {
   o_warned=1
-  o_listeners=$(o_processes | command -p awk -v bit=$((o_warn_number - 1)) '
+  o_listeners=$(o_processes | command -p awk -v root="$o_child" -v bit=$((o_warn_number - 1)) '
     function has(mask) {
       return int((index("0123456789abcdef", substr(mask, length(mask) - int(bit / 4), 1)) - 1) / 2 ^ (bit % 4)) % 2
     }
@@ -68,8 +70,8 @@ o_warn() {
     }
     END {
       for (pid in listens) {
-        for (up = parent[pid]; up in parent && !(up in listens); ) up = parent[up]
-        if (!(up in listens)) print pid
+        for (up = pid; up != root && up in parent && !(parent[up] in listens); ) up = parent[up]
+        if (up == root) print pid
       }
     }')
   # shellcheck disable=SC2086 # Only numbers.

@@ -34,17 +34,17 @@ def run(arguments: argparse.Namespace) -> int:
         [target] = session.current([arguments.id])
         for position in range(*target.bounds):
             task = Target(target.ledger, position) if target.is_sweep else target
-            latest = logs.last_started_attempt(task)
-            if arguments.attempt is not None and not 1 <= arguments.attempt <= (latest or 0):
+            started = logs.started_attempts(task)
+            if arguments.attempt not in (None, *started):
                 if target.is_sweep:
                     continue
-                raise UsageError(f"job {target.id} has started {latest or 'no'} attempts.")
-            if arguments.follow and task.state not in FINAL:
-                relay(logs.follow(session, task, streams, first=arguments.attempt), all_to_stdout=bool(arguments.only))
-            elif latest:
-                relay(
-                    logs.Output(task, arguments.attempt or latest, streams).read(), all_to_stdout=bool(arguments.only)
-                )
+                known = f"Those that did: {', '.join(map(str, started))}." if started else "None has."
+                raise UsageError(f"attempt {arguments.attempt} of job {target.id} has not started. {known}")
+            if arguments.follow and task.state not in FINAL and arguments.attempt in (None, *started[-1:]):
+                relay(logs.follow(session, task, streams), all_to_stdout=bool(arguments.only))
+            elif started:
+                output = logs.Output(task, arguments.attempt or started[-1], streams)
+                relay(output.read(), all_to_stdout=bool(arguments.only))
             elif not target.is_sweep:
                 tell(f"job {target.id} has no output, as it has not started; it is {target.state}.")
     return 0

@@ -55,7 +55,7 @@ def _attend(session: Session, target: Target, *, quiet: bool) -> None:
     if target.state is State.WAITING:
         tell(f"job {target.id}: {record(target).reason}")
     if not target.is_sweep:
-        return relay(logs.follow(session, target, first=1), stdout_to_stderr=quiet)
+        return relay(logs.follow(session, target, from_first=True), stdout_to_stderr=quiet)
     shown = 0  # each task's output whole, in their order
     for _ in session.follow([target]):
         while shown < target.ledger.job.size and target.ledger.state_at(shown) in FINAL:

@@ -11,11 +11,11 @@ from orchestrator.inputs.constraints import with_profile
 
 
 def job_file(draft: Draft) -> str:
-    """Of the first launch, with ID for what is not decided yet. For a packed sweep, with its allocations' directives."""
+    """Of the first launch, with ID for what is not decided yet. A packed sweep's has its allocations' directives."""
     recipe, profile = draft.recipe, draft.recipe.profile
-    root = profile.workspace_root or "/ORCH_HOME/work"
+    root = profile.remote_root or profile.workspace_root or "/ORCH_HOME/work"
     job = replace(draft.job, workspace=f"{root}/ID")
-    backend = open_backend(profile, draft.environment.inherited, "")
+    backend = open_backend(replace(profile, remote_root=None), draft.environment.inherited, "")  # a mirror needs a home
     resources, mapped = with_profile(recipe.resources, profile)
     backend.check(resources)
     size = min(job.size, packs.ROUND if recipe.packing else profile.max_array if backend.traits.own_index else 1)

@@ -14,9 +14,14 @@ _CHUNK = 2**18
 _LATE_FILE_PATIENCE_S = 5
 
 
-def last_started_attempt(target: Target) -> int | None:
+def started_attempts(target: Target) -> list[int]:
+    """Only these have output of their own."""
     task = target.ledger.task(target.position or 0)
-    return next((each.attempt for each in (task, *reversed(task.past)) if each.started_at), None)
+    return [each.attempt for each in (*task.past, task) if each.started_at]
+
+
+def last_started_attempt(target: Target) -> int | None:
+    return max(started_attempts(target), default=None)
 
 
 class Output:
@@ -70,18 +75,18 @@ def _is_listed(path: str) -> bool:
 
 
 def follow(
-    session: Session, target: Target, streams: Sequence[str] = STREAMS, *, first: int | None = None
+    session: Session, target: Target, streams: Sequence[str] = STREAMS, *, from_first: bool = False
 ) -> Iterator[tuple[str, bytes]]:
-    """Until the task has ended. It begins with attempt `first`, or else the latest."""
+    """Until the task has ended. It begins with the latest attempt, or `from_first`."""
     output = None
     for _ in session.follow([target], beat=0.05):
-        latest = last_started_attempt(target)
-        if latest is None:
+        if not (started := started_attempts(target)):
             continue
-        output = output or Output(target, first or latest, streams)
-        while output.attempt < latest:
-            yield from output.read()
-            output = Output(target, output.attempt + 1, streams)
+        output = output or Output(target, started[0 if from_first else -1], streams)
+        for attempt in started:
+            if attempt > output.attempt:
+                yield from output.read()
+                output = Output(target, attempt, streams)
         yield from output.read(last=False)
     if output:
         yield from output.drain()

@@ -17,10 +17,6 @@ from orchestrator.store import markers
 
 BLOCK_SIZE = 500
 _HEAD_START_S = 10  # on a scheduler's KILL, so that the command gets TERM and its end is recorded
-_SETUP_GUARD = (
-    "unset ORCH_SETUP\n"
-    """trap 'code=$?; echo "orch: the prologue or --setup failed; the command was not run" >&2; exit $((code ? code : 1))' EXIT"""
-)
 
 
 class Launch(Struct, frozen=True, kw_only=True):
@@ -149,10 +145,12 @@ def _setup(launch: Launch, environment_file: str) -> str | None:
     # `set -e` alone would miss a failure in a list such as `a && b`.
     steps = "".join(f"eval {quote(line.replace(chr(13) + chr(10), chr(10)).rstrip(chr(13)))}\n" for line in lines)
     return (
-        f"{_SETUP_GUARD}\n"
+        "exec >&9 9>&-\n"
         # The login shell's own files may have replaced the caller's PATH, or changed directory.
-        f'. {quote(environment_file)}\ncd "$ORCH_CWD"\nunset ORCH_CWD\n'
-        f'o_steps() {{\nset -e\n{steps}set +e\n}}\no_steps\no_given\ntrap - EXIT\nexec "$@"'
+        # They may also have made a variable read-only, as hardened sites do with TMOUT.
+        f'. {quote(environment_file)} 2>/dev/null\ncd "$ORCH_CWD" || exit\n'
+        f"o_steps() {{\nset -e\n{steps}set +e\n}}\no_steps\no_given\n"
+        'true >|"$ORCH_PENDING"\nunset ORCH_SETUP ORCH_CWD ORCH_PENDING\nexec "$@"'
     )
 
 
@@ -188,7 +186,8 @@ def _task_functions(launch: Launch, backend: Backend) -> Iterator[str]:
                 body = f"o_sweep_task {position} {job.index(position)} {attempt} {values}"
             else:
                 place = f"o_workspace={quote(backend.there(job.workspace))}"
-                body = f"o_id={job.id} o_bell_name={job.id}.0 o_attempt={attempt} {place}\n  {_run(launch, backend, job, {})}"
+                run = _run(launch, backend, job, {})
+                body = f"o_id={job.id} o_bell_name={job.id}.0 o_attempt={attempt} {place}\n  {run}"
             yield f"o_task_{slot}() {{ {body}; }}\n"
             slot += 1
 

@@ -56,11 +56,6 @@ def attempt_log(job: Job, position: int, task: Task, element_log: Callable[[str,
     return element_log(log, position + task.first_slot) if task.travel is Travel.ARRAY else log
 
 
-def task_scheduler_log(job: Job, position: int, task: Task, first_index: int) -> str:
-    log = scheduler_log(launch_directory(job, position, task), task.token)
-    return f"{log}.{position + task.first_slot + first_index}" if task.travel is Travel.ARRAY else log
-
-
 def read_attempt(claim_file: str, *, expect_end: bool = True) -> tuple[Claim | None, End | None]:
     """Without `expect_end` the end is not looked for: network file systems remember a name as missing."""
     # The end first: then a complete end always comes with its claim, unless the file system reorders them.
