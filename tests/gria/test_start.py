@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 from tests.gria.portal import WAITS, exit_code, has_no_job, runs
 from tests.sites import on
@@ -155,7 +156,7 @@ def test_a_node_that_fails_a_constraint_does_not_run_the_wrapper(portal):
     assert not (workspace / "work/ran").exists()
 
 
-@on("local", "pbs")
+@on("local", "slurm")
 def test_a_path_serves_again_once_its_last_job_is_over(portal):
     workspace = portal.running("ws", WAITS)
     shutil.rmtree(workspace)
@@ -169,3 +170,14 @@ def test_a_path_serves_again_once_its_last_job_is_over(portal):
     workspace.mkdir()
     until(lambda: portal.start(workspace, "exit 3", code=None).returncode == 0)
     assert exit_code(workspace) == portal.record(workspace)["exit_code"] == 3
+
+
+@on("slurm")
+def test_the_example_profile_runs_a_job(portal, site):
+    example = (Path(__file__).parents[2] / "config/portal.toml").read_text()
+    site.config.write_text(re.sub(r"(?m)^# (\[daemon]|autostart)", r"\1", example))
+    workspace = portal.workspace()
+    for name in ("inputs", "outputs"):
+        (workspace / name).mkdir()
+    portal.start(workspace)
+    assert (exit_code(workspace), runs(workspace)) == (0, 1)
