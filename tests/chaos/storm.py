@@ -185,11 +185,21 @@ def use(rig, jobs):
         wait_until(lambda: len(rig.home.active_ids()) < 12 * BATCH, 300)
 
 
+def retry_what_slurm_removed(rig):
+    """A killed controller gives out ids again, and cancels jobs that it then mistakes for their namesakes."""
+    cancelled = rig.json_lines("ls", "--json", "--state", "cancelled")
+    removed = [each["id"] for each in cancelled if each["id"] not in rig.cancelled and each["backend"] != "lab"]
+    for job_id in removed:
+        rig.orch("retry", job_id)
+    rig.finish(600)
+    return len(removed)
+
+
 def storm(directory, jobs, seed=0, pause=40):
     directory = Path(directory)
     with (
+        small_disk(directory / "home", 32 + jobs // 20),  # first, or Slurm's nodes would not see it
         Servers(directory / "bed").running() as servers,
-        small_disk(directory / "home", 32 + jobs // 20),
         Rig(directory, CONFIG.format(root=servers.root), seed) as rig,
     ):
         rig.env["SLURM_CONF"] = servers.env["SLURM_CONF"]
@@ -198,5 +208,7 @@ def storm(directory, jobs, seed=0, pause=40):
                 use(rig, jobs)
                 wait_until(lambda: len(+rig.faults) == 9, 20 * pause)  # every kind
             rig.finish(600)
+            removed = retry_what_slurm_removed(rig)
         # A killed slurmctld forgets its newest jobs, and a job cannot record its end on a full disk.
-        return reckon(rig, may_be_cut=lambda record: record["backend"] != "lab")
+        figures = reckon(rig, may_be_cut=lambda record: record["backend"] != "lab")
+        return figures | {"removed by Slurm": removed}
