@@ -13,6 +13,7 @@ from orchestrator.client.references import Target
 from orchestrator.core.job import Attempt, Task
 from orchestrator.core.states import FINAL, State
 from orchestrator.core.text import printable
+from orchestrator.store import rows
 from orchestrator.views import failures, sampling, usage
 from orchestrator.views.wording import clipped, counted
 
@@ -132,26 +133,32 @@ def _groups(targets: Sequence[Target]) -> list[Group]:
     return groups
 
 
-def _tasks(group: Group) -> Iterator[tuple[int, Target, float]]:
+def _tasks(group: Group) -> Iterator[tuple[int, Target, Task, float]]:
     """Each comes with its rank in the group, and the number of tasks for which it stands."""
     before = 0
     for target in group.targets:
         ledger = target.ledger
         if not target.is_sweep:
-            yield before, target, 1
+            yield before, target, ledger.task(target.position or 0), 1
         for state in State if target.is_sweep else ():
             weight = max(1, ledger.count(state) / RECORDS)
-            for position in sampling.positions(ledger, [state], RECORDS):
-                yield before + position, Target(ledger, position), weight
+            for position, task in ledger.tasks(sampling.positions(ledger, [state], RECORDS)):
+                yield before + position, Target(ledger, position), task, weight
         before += len(range(*target.bounds))
 
 
-def _id_at(group: Group, rank: int) -> str:
+def _task_at(group: Group, rank: int) -> Target:
     for target in group.targets:
         if rank < (size := len(range(*target.bounds))):
             break
         rank -= size
-    return Target(target.ledger, rank).id if target.is_sweep else target.id
+    return Target(target.ledger, rank) if target.is_sweep else target
+
+
+def with_values(target: Target) -> str:
+    """A task's id, and the start of its row."""
+    values = rows.row(target.ledger.home, target.ledger.job, target.position or 0)
+    return clipped(printable(" ".join([target.id, *values])[:200]), 70)
 
 
 def round_step(least: float, steps: Sequence[float] = ()) -> float:
@@ -200,7 +207,8 @@ class Survey:
         lanes = []
         for first in range(0, size, step):
             last = min(size, first + step) - 1
-            label = _id_at(group, first) + (f" to {_id_at(group, last)}" if last > first else "")
+            task = _task_at(group, first)
+            label = f"{task.id} to {_task_at(group, last).id}" if last > first else with_values(task)
             if step >= size:
                 label = group.label
             elif not first and len(self.groups) > 1:
@@ -215,8 +223,7 @@ class Survey:
         weights: list[float] = []
         failed: list[tuple[int, Task]] = []
         read = 0
-        for rank, target, weight in _tasks(group):
-            task = target.ledger.task(target.position or 0)
+        for rank, target, task, weight in _tasks(group):
             reading = usage.reading(target.ledger, task)
             self.is_sampled |= weight > 1
             self.retried += weight * bool(task.past)

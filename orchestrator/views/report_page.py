@@ -9,12 +9,11 @@ from orchestrator import __version__
 from orchestrator.client.records import record
 from orchestrator.client.references import Target
 from orchestrator.core.states import FINAL, State
-from orchestrator.store import rows
 from orchestrator.views import advice, failures, timeline, usage
 from orchestrator.views import report_plots as plots
 from orchestrator.views.explanation import command_line
 from orchestrator.views.markup import Child, document, table, tag
-from orchestrator.views.report_data import MOST_DOTS, RECORDS, Group, Survey
+from orchestrator.views.report_data import MOST_DOTS, RECORDS, Group, Survey, with_values
 from orchestrator.views.wording import clipped, counted, duration, size
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -134,10 +133,6 @@ def _failures(survey: Survey) -> Element | None:
     return tag("section", tag("h2", "Failures"), *cards, id="failures") if cards else None
 
 
-def _values(target: Target) -> str:
-    return _short(" ".join(rows.row(target.ledger.home, target.ledger.job, target.position or 0)), 60)
-
-
 def _failure(group: Group, failed: failures.Failures, cause: failures.Group) -> Element:
     example, share = group.failed_tasks[cause.messages[0].example], cause.count / cause.logs_read
     task = example.ledger.task(example.position or 0)
@@ -145,7 +140,7 @@ def _failure(group: Group, failed: failures.Failures, cause: failures.Group) -> 
         (
             f"{'~' * (share > 1)}{round(each.count * share):,}",
             tag("samp", each.label),
-            f"{group.failed_tasks[each.example].id} {_values(group.failed_tasks[each.example])}",
+            with_values(group.failed_tasks[each.example]),
         )
         for each in cause.messages[:_MOST_MESSAGES]
     )
@@ -155,8 +150,8 @@ def _failure(group: Group, failed: failures.Failures, cause: failures.Group) -> 
     facts += [f"~ is from the stderr of {cause.logs_read} tasks." if share > 1 else ""]
     stderr = failures.stderr_tail(example.ledger, example.position or 0, task) if task.started_at else []
     whole = Target(example.ledger) if group.targets[0].is_sweep and not group.is_mixed else example
-    step = advice.next_steps(whole, failures.Failures(failed.total, failed.records_read, [cause]))
-    retry = [each for each in step if each.command.startswith("orch retry")] or step
+    steps = advice.next_steps(whole, failures.Failures(failed.total, failed.records_read, [cause]))
+    retry = [each for each in steps if each.command.startswith("orch retry")] or steps
     is_one = cause.count == 1
     tasks = f"{'' if failed.exact else 'about '}{counted(cause.count, 'task')} of " * (group.counts.total() > 1)
     tail = tag("pre", "\n".join(map(_short, stderr[-_STDERR_LINES:])))
@@ -229,7 +224,7 @@ def _request(group: Group, used: usage.Usage) -> Element:
     suggestion = _suggestion(used)
     slowest = (
         (
-            f"{target.id} {_values(target)}",
+            with_values(target),
             each.task.state,
             each.task.node or "unknown",
             _figure(each.run_s, duration),

@@ -1,5 +1,7 @@
 """The screen of `orch top`: it sends keys to the feed, and paints the lines that come back."""
 
+import asyncio
+import signal
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -39,7 +41,10 @@ def _looks(lines: Sequence[Text]) -> list[object]:
 class Top(App[None]):
     TITLE = "orch top"
     ENABLE_COMMAND_PALETTE = False
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+c", "quit", priority=True),
+        Binding("ctrl+z", "suspend_process", priority=True),
+    ]
     CSS = "Screen, Canvas { height: 100%; background: ansi_default; color: ansi_default; }"
 
     def __init__(self, home: Home, orch: Sequence[str], first: Target | None = None) -> None:
@@ -60,6 +65,9 @@ class Top(App[None]):
         yield self._canvas
 
     def on_mount(self) -> None:
+        asyncio.get_running_loop().add_signal_handler(
+            signal.SIGTERM, lambda: self.exit(return_code=128 + signal.SIGTERM)
+        )
         self._feed.start()
 
     def on_unmount(self) -> None:

@@ -92,12 +92,16 @@ class Feed:
             self._next_look = time.monotonic() + max(_LOOK_AROUND_S, jobs.look_around() / _LOOKING_SHARE)
 
     def _listen(self) -> None:
-        """Like any command, it starts a daemon if jobs need one."""
+        """Like any command, it starts a daemon if jobs need one, and sees to those on the screen if none answers."""
+        told: set[int] = set()
         with closing(Link(self._home)) as link:
             while not self._stopped.is_set():
                 try:
-                    if link.fileno() is None:
-                        link.tell(everything=True)
+                    watched = self.board.watched
+                    link.forget(told - watched)
+                    if link.fileno() is None or watched - told:
+                        link.tell(watched - told, everything=True)
+                    told = watched
                     self._news.put(link.changes(ANSWER_PATIENCE_S))
                     self.board.trouble = ""
                 except (OrchError, OSError) as error:

@@ -9,10 +9,13 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from rich.text import Text
 
+from orchestrator.client.references import Target
+from orchestrator.core.text import printable
 from orchestrator.store import markers
+from orchestrator.views import advice, failures
 from orchestrator.views.top_lines import hints, plain, wrapped
 from orchestrator.views.top_lists import TABS
-from orchestrator.views.top_state import Dashboard
+from orchestrator.views.top_state import Dashboard, unended, unhappy
 from orchestrator.views.wording import clipped, counted
 
 _FAR = 10**9
@@ -27,6 +30,15 @@ class _Question(Struct):
     answer: Callable[[str], None]
     typed: str | None = None  # None: one key answers
     hint: str = ""
+
+
+def _advised_options(target: Target) -> str:
+    """Those of `orch show`, if it advises just one retry."""
+    failed = failures.summarise(target.ledger, logs=1) if target.is_sweep else None
+    start = f"orch retry {target.id} "
+    commands = [f"{step.command} " for step in advice.next_steps(target, failed)]
+    retries = [command.removeprefix(start) for command in commands if command.startswith(start)]
+    return retries[0] if len(retries) == 1 else ""
 
 
 class Controls:
@@ -85,8 +97,8 @@ class Controls:
         self._question = _Question(" Find: ", self._board.search, self._board.search_text, hint)
 
     def _ask_cancel(self) -> None:
-        choice = self._board.choice()
-        if not choice or not choice.unended:
+        choice = self._board.chosen()
+        if not choice or not unended(choice):
             self._tell("Nothing here is left to cancel.")
             return
 
@@ -94,12 +106,13 @@ class Controls:
             if key in ("y", "Y"):
                 self._run("cancel", choice.id)
 
-        tasks = f", {counted(choice.unended, 'task')} not ended" if choice.is_sweep else ""
-        self._question = _Question(f" Cancel {choice.id} ({clipped(choice.name, 24)}{tasks})? y/n", answer)
+        name = clipped(printable(choice.ledger.job.name), 24)
+        tasks = f", {counted(unended(choice), 'task')} not ended" if choice.is_sweep else ""
+        self._question = _Question(f" Cancel {choice.id} ({name}{tasks})? y/n", answer)
 
     def _ask_retry(self) -> None:
-        choice = self._board.choice()
-        if not choice or not choice.unhappy:
+        choice = self._board.chosen()
+        if not choice or not unhappy(choice):
             self._tell("Nothing here has failed or was cancelled.")
             return
 
@@ -111,8 +124,8 @@ class Controls:
             else:
                 self._run("retry", choice.id, *words)
 
-        hint = f"enter runs {counted(choice.unhappy, 'task')}; or add options such as --mem 8G"
-        self._question = _Question(f" orch retry {choice.id} ", answer, "", hint)
+        hint = f"enter runs {counted(unhappy(choice), 'task')}; or add options such as --mem 8G"
+        self._question = _Question(f" orch retry {choice.id} ", answer, _advised_options(choice), hint)
 
     def _run(self, *words: str) -> None:
         """In a process of its own, which may wait for the daemon, and finishes even if the user leaves at once."""

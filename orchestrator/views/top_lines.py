@@ -12,6 +12,7 @@ from orchestrator.core.text import printable
 from orchestrator.store import rows
 from orchestrator.store.ledger import Ledger
 from orchestrator.views.top_lists import TABS
+from orchestrator.views.wording import size
 
 # The terminal's own colours, which suit its background.
 _COLOURS = {
@@ -94,7 +95,7 @@ def bar(ledger: Ledger, width: int) -> Text:
     counts = {tab: ledger.count(*TABS[tab]) for tab in _BAR}
     cells = {tab: max(1, count * width // len(ledger.codes)) for tab, count in counts.items() if count}
     cells[max(cells, key=counts.__getitem__)] += width - sum(cells.values())
-    return Text.assemble(*((_BAR[tab] * size, _COLOURS[TABS[tab][0]]) for tab, size in cells.items()))
+    return Text.assemble(*((_BAR[tab] * many, _COLOURS[TABS[tab][0]]) for tab, many in cells.items()))
 
 
 def progress(ledger: Ledger, width: int, seconds_left: float | None) -> Text:
@@ -116,7 +117,8 @@ def _fate(result: Record) -> Text:
     if result.state == State.FAILED:
         cause = f"exit {result.exit_code}" if result.cause == "exit" else result.cause
         return Text.assemble(plain(cause or "", "red"), " ", plain(", ".join(filter(None, (place, again)))))
-    words = (place, again) if result.state in FINAL else (place, again, result.reason)
+    peak = f"peak {size(result.peak_memory_mib)}" if result.peak_memory_mib else None
+    words = place, again, peak if result.state in FINAL else result.reason
     return plain(", ".join(filter(None, words)), "" if result.state == State.RUNNING else "dim")
 
 
@@ -156,7 +158,8 @@ class Table:
 
     def heading(self) -> Text:
         name = " ".join(self._sweep.job.columns).upper() if self._sweep else "NAME"
-        return self._join([plain(word, "dim") for word in ("ID", name, "STATE", "PROGRESS", "TIME")])
+        words = "ID", name, "STATE", "NOTE" if self._sweep else "PROGRESS", "TIME"
+        return self._join([plain(word, "dim") for word in words])
 
     def row(self, target: Target, now: float, seconds_left: float | None, *, chosen: bool) -> Text:
         ledger, state = target.ledger, target.state

@@ -10,6 +10,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from orchestrator.client.references import Target
+from orchestrator.core.job import Task
 from orchestrator.core.states import FINAL, State
 from orchestrator.store import rows
 from orchestrator.store.home import Home
@@ -166,7 +167,7 @@ class JobList:
         if job_id not in self._found:
             ledger = self.ledgers[job_id]
             job = ledger.job
-            fate = () if job.is_sweep else _fate(ledger, 0)
+            fate = () if job.is_sweep else _fate(ledger.task(), 0)
             self._found[job_id] = self._wanted.finds(job_id, job.name, ledger.recipe.profile.name, *job.command, *fate)
         return self._found[job_id]
 
@@ -177,8 +178,7 @@ class JobList:
         return {tab: self._total[tab] for tab in TABS}
 
 
-def _fate(ledger: Ledger, position: int) -> tuple[object, ...]:
-    task = ledger.task(position)
+def _fate(task: Task, position: int) -> tuple[object, ...]:
     return task.native_id_at(position), task.node, task.cause, task.reason
 
 
@@ -225,10 +225,10 @@ class TaskList:
 
     def _search(self, positions: range) -> None:
         ledger, wanted = self.ledger, self._wanted
-        for position in positions:
-            self._found[position] = ledger.state_at(position) in TABS[wanted.tab] and wanted.finds(
-                ledger.job.task_id(position), *rows.row(ledger.home, ledger.job, position), *_fate(ledger, position)
-            )
+        self._found[positions.start : positions.stop] = bytes(len(positions))
+        for position, task in ledger.tasks(at for at in positions if ledger.state_at(at) in TABS[wanted.tab]):
+            values = rows.row(ledger.home, ledger.job, position)
+            self._found[position] = wanted.finds(ledger.job.task_id(position), *values, *_fate(task, position))
 
     def target(self, key: int) -> Target:
         return Target(self.ledger, key)

@@ -4,13 +4,11 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 from rich.text import Text
 
 from orchestrator.client.references import Target
 from orchestrator.core.states import FINAL, State
-from orchestrator.core.text import printable
 from orchestrator.store.home import Home
 from orchestrator.views.top_lines import Table, apart, plain, progress, tabs
 from orchestrator.views.top_lists import TABS, Filter, JobList, Listing, TaskList
@@ -18,16 +16,6 @@ from orchestrator.views.top_pages import DetailPage, LogPage, Page, pane
 
 _HEAD_LINES = 3  # the title, the tabs and the columns' names
 _LOWEST_WITH_PANE = 16
-
-
-class Choice(Struct, frozen=True):
-    """The job or task under the cursor."""
-
-    id: str
-    name: str
-    is_sweep: bool
-    unended: int
-    unhappy: int  # failed or cancelled
 
 
 class _Place:
@@ -63,6 +51,7 @@ class Dashboard:
         self._wake = wake
         self._places = [_Place(self.jobs, Filter())]
         self._pages: list[Page] = []
+        self.watched: set[int] = set()  # the jobs on the screen that may still change
         self._visible: Sequence[int] = ()
         self._is_searching = False
 
@@ -74,7 +63,7 @@ class Dashboard:
     def search_text(self) -> str:
         return self._place.wanted.text
 
-    def _chosen(self) -> Target | None:
+    def chosen(self) -> Target | None:
         return self._pages[-1].target if self._pages else self._place.chosen()
 
     def move(self, step: int, *, pages: bool = False) -> None:
@@ -106,7 +95,7 @@ class Dashboard:
             self._enter(Target(ledger, position))
 
     def enter(self) -> None:
-        if not self._pages and (target := self._chosen()):
+        if not self._pages and (target := self.chosen()):
             self._enter(target)
 
     def _enter(self, target: Target) -> None:
@@ -116,11 +105,11 @@ class Dashboard:
             self._pages = [DetailPage(target, self._wake)]
 
     def show_details(self) -> None:
-        if target := self._chosen():
+        if target := self.chosen():
             self._pages = [DetailPage(target, self._wake)]
 
     def show_log(self, stream: str) -> None:
-        if (target := self._chosen()) and not target.is_sweep:
+        if (target := self.chosen()) and not target.is_sweep:
             self._pages = [*(page for page in self._pages if isinstance(page, DetailPage)), LogPage(target, stream)]
 
     def back(self) -> None:
@@ -137,9 +126,10 @@ class Dashboard:
         """True if more is left to read."""
         opened = [each for each in (self._place.sweep, *(page.target for page in self._pages)) if each]
         # What is on the screen is read whether or not a daemon tells of it.
-        for job_id in {each.ledger.job.id for each in opened} or self._visible:
-            if (ledger := self.jobs.ledgers.get(job_id)) and not ledger.settled:
-                self.jobs.read(job_id)
+        shown = {each.ledger.job.id for each in opened} or self._visible
+        self.watched = {each for each in shown if (ledger := self.jobs.ledgers.get(each)) and not ledger.settled}
+        for job_id in self.watched:
+            self.jobs.read(job_id)
         is_loading = self.jobs.work()
         if any(each.ledger.job.id not in self.jobs.ledgers for each in opened):
             self._places, self._pages = self._places[:1], []  # it was cleaned away
@@ -157,12 +147,8 @@ class Dashboard:
 
     def lines(self) -> list[Text]:
         """All but the screen's last line."""
-        body = self._pages[-1].draw(self.width, self.height - 1) if self._pages else self._list(self._chosen())
+        body = self._pages[-1].draw(self.width, self.height - 1) if self._pages else self._list(self.chosen())
         return [self._title(), *body]
-
-    def choice(self) -> Choice | None:
-        target = self._chosen()
-        return _choice(target) if target else None
 
     def _title(self) -> Text:
         subject = self._pages[-1].target if self._pages else self._place.sweep
@@ -217,7 +203,7 @@ class Dashboard:
 
     def keys(self) -> dict[str, str]:
         """Those that do something here."""
-        choice, keys = self.choice(), {}
+        choice, keys = self.chosen(), {}
         if self._pages or self._place.sweep or self._place.wanted.text:
             text = "" if self._pages else self._place.wanted.text
             keys["esc"] = f"clear /{text[:12]}" if text else "back"
@@ -229,14 +215,19 @@ class Dashboard:
                 keys["o/e"] = "logs"
             elif not self._pages:
                 keys["d"] = "details"
-            keys |= {"c": "cancel"} if choice.unended else {}
-            keys |= {"r": "retry"} if choice.unhappy else {}
+            keys |= {"c": "cancel"} if unended(choice) else {}
+            keys |= {"r": "retry"} if unhappy(choice) else {}
         return keys
 
 
-def _choice(target: Target) -> Choice:
-    def count(*states: State) -> int:
-        return target.ledger.count(*states) if target.is_sweep else target.state in states
+def unended(target: Target) -> int:
+    return _count(target, *set(State) - FINAL)
 
-    unended, unhappy = count(*set(State) - FINAL), count(State.FAILED, State.CANCELLED)
-    return Choice(target.id, printable(target.ledger.job.name), target.is_sweep, unended, unhappy)
+
+def unhappy(target: Target) -> int:
+    """How many tasks a retry would run."""
+    return _count(target, State.FAILED, State.CANCELLED)
+
+
+def _count(target: Target, *states: State) -> int:
+    return target.ledger.count(*states) if target.is_sweep else int(target.state in states)

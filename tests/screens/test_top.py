@@ -90,9 +90,9 @@ async def test_jobs_appear_and_can_be_cancelled_and_retried(user, top):
 
 
 @on_asyncio
-async def test_the_screen_answers_while_the_daemon_is_stopped(user, top):
+async def test_the_screen_follows_a_job_while_the_daemon_is_stopped(user, top):
     user.configure(type="local", slots=8)
-    job = user.submit("--shell", f"echo first; {held_until('gate')}; echo second; {held_until('never')}")
+    job = user.submit("--shell", f"echo first; {held_until('gate')}; echo second")
     daemon = json.loads(user("daemon", "status", "--json").stdout)["pid"]
     os.kill(daemon, signal.SIGSTOP)
     try:
@@ -103,6 +103,8 @@ async def test_the_screen_answers_while_the_daemon_is_stopped(user, top):
             await viewer.press("o")
             (user.cwd / "gate").touch()
             await viewer.sees("> stdout", "first", "second")
+            await viewer.press("escape", "escape")
+            await viewer.sees("done 1")
     finally:
         os.kill(daemon, signal.SIGCONT)
 
@@ -123,7 +125,9 @@ async def test_a_large_sweep_is_filtered_searched_and_explained(user, top):
         await viewer.press("slash")
         await viewer.enters("OUT_OF_mem")
         await viewer.sees(f" 1/{starved}\n", "err │ Killed", without="exit 1")
-        await viewer.press("slash")
+        await viewer.press("r")
+        await viewer.sees("orch retry 1.7 --mem 16G")
+        await viewer.press("escape", "slash")
         await viewer.enters(" nowhere")
         await viewer.sees("Nothing matches")
 
