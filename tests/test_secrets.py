@@ -36,6 +36,7 @@ def _holders(secret, paths):
 def test_a_secret_reaches_only_the_job_and_private_records(site):
     passed, withheld = os.urandom(12).hex(), os.urandom(12).hex()
     site.env |= {"PASSED": passed, "WITHHELD": withheld}
+    site.env["HOME"] = str(site.directory)  # a prologue runs in a login shell, which reads the profile there
     portal = Portal(site).configure(daemon=True, pass_env=["PASSED"], prologue=["true"])
     for program in CALLED[site.kind]:  # these are gone too soon to be seen in /proc
         portal.intercept(program, f'echo "$@" >>{site.cwd}/calls; exec "$real" "$@"')
