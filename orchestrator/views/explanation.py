@@ -175,11 +175,12 @@ def _usage(target: Target, used: usage.Usage) -> Iterator[str]:
         row("busy CPUs", used.busy_cpus, lambda cpus: f"{round(cpus, 1 if cpus >= 1 else 2):g}", ""),
     ]
     yield from columns(table)
-    if used.read < used.ended:
-        yield f"From {used.read:,} of the {used.ended:,} ended tasks."
     if 0 < used.memory_mib.known < used.run_s.known:
         yield f"Memory is known for {used.memory_mib.known:,} of {counted(used.run_s.known, 'task')}."
     if used.ran_out_of_memory:
         yield "Memory ran out, so the need may be well above the peak that was seen."
     if used.suggestion:
         yield f"Suggested request: {' '.join(f'{flag} {value}' for flag, value in used.suggestion.items())}"
+    if used.read < used.ended:
+        yield f"This is from {used.read:,} of {used.ended:,} ended tasks, and others may need more."
+        yield f"Before you lower a limit, see `orch show --all {target.id}`."

@@ -13,7 +13,6 @@ from orchestrator.core.units import ceil_div, show_mib, show_seconds
 from orchestrator.store.ledger import Ledger
 from orchestrator.views import sampling
 
-RECORDS_A_STATE = 500
 _MEMORY_MARGIN = 1.3
 _TIME_MARGIN = 1.5
 _LEAST_MIB = 128
@@ -62,12 +61,11 @@ def reading(ledger: Ledger, task: Task) -> Reading:
     return Reading(task, asked, task.peak_mib, cpu_s, run_seconds(task))
 
 
-def measure(target: Target, *, records: int | None = RECORDS_A_STATE) -> Usage:
-    """Of the tasks that have ended. Successes and failures are sampled apart, so that a few of either are seen."""
+def measure(target: Target, *, records: int | None = sampling.RECORDS) -> Usage:
+    """Of the tasks that have ended, or of a fair sample of them."""
     ledger = target.ledger
     if target.is_sweep:
-        ended = ledger.count(*FINAL)
-        chosen = [position for state in FINAL for position in sampling.positions(ledger, [state], records)]
+        ended, chosen = ledger.count(*FINAL), list(sampling.positions(ledger, FINAL, records))
     else:
         chosen = [target.position or 0] if target.state in FINAL else []
         ended = len(chosen)

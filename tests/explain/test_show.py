@@ -95,6 +95,13 @@ def test_a_large_sweep_is_sampled_fairly_and_says_so(user):
     assert "~" not in text
 
 
+def test_a_few_quick_failures_do_not_skew_the_median_of_a_sample(user):
+    tasks = [ended(seconds=seconds) for seconds in (100, 200, 300)] * 3000 + [ended(Cause.EXIT, seconds=1)] * 600
+    text = user("show", archive(user.home, tasks).id).stdout
+    assert re.search(r"run time +3m20s +5m ", text)
+    assert "from 1,000 of 9,600 ended tasks" in text
+
+
 def test_use_is_set_against_the_request_and_the_unknown_stays_unknown(user):
     tasks = [ended(seconds=600 * number, peak_mib=1024 * number, cpu_s=590.0 * number) for number in (1, 2, 3)]
     measured = archive(user.home, tasks, memory_mib=32768, time_s=36000, cpus=8)
