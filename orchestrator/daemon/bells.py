@@ -11,6 +11,7 @@ from orchestrator.core.states import State
 from orchestrator.engine.board import CLAIM_ONLY, END_ANNOUNCED, WITH_END, Board
 from orchestrator.engine.site import Site
 from orchestrator.store import markers
+from orchestrator.store.ledger import Change, Ledger
 from orchestrator.system import files
 
 POLL_S = 0.1
@@ -18,21 +19,40 @@ IDLE_POLL_S = 0.5  # while nothing runs
 WATCH_BUDGET = 256  # workspaces
 _RING = re.compile(r"(\d{1,18})(?:\.(\d{1,9})\.\d+\.(started|ended))?")
 _HOT_S = 5
+# watchfiles wakes once a step, whether or not anything happens. The short step costs about 2% of a core.
+_SHORT_STEP_MS, _LONG_STEP_MS = 2, 40
+_SHORT_STEPS_FOR_S = 60
 
 
 class Bells:
     def __init__(self, board: Board) -> None:
         self._board = board
         self._directories = {f"{board.home.work_root()}/bell"}
-        self._rung_at = 0.0
+        self._stirred_at = board.now() - _HOT_S
         self._running = False
         self._rethink = anyio.Event()
         board.site_listeners.append(self._add)
+        board.listeners.append(self._observe)
 
     def _add(self, site: Site) -> None:
         self._directories.add(f"{site.work_root}/bell")
         with suppress(OSError):
             files.make_private_directory(f"{site.work_root}/bell")
+
+    def _observe(self, ledger: Ledger, change: Change) -> None:
+        task = change.entry.task
+        if (
+            task
+            and task.state is State.QUEUED
+            and task.state is not change.old.state
+            and ledger.job.id in self._board.jobs
+        ):
+            self._stir()  # a short job may start and end at any moment
+
+    def _stir(self) -> None:
+        if not self._expecting():
+            self._rethink.set()
+        self._stirred_at = self._board.now()
 
     def drain(self) -> None:
         board = self._board
@@ -54,15 +74,13 @@ class Bells:
                     if ring[2]:
                         board.mark(job_id, [int(ring[2])], END_ANNOUNCED if ring[3] == "ended" else CLAIM_ONLY)
             if names:
-                self._rung_at = board.now()
+                self._stir()
                 board.wake()
-                if not self._running:
-                    self._rethink.set()
 
     def _expecting(self) -> bool:
         """Whether an end may come at any moment. Ten thousand jobs that only queue are watched more idly."""
         board = self._board
-        return self._running or board.now() - self._rung_at < _HOT_S
+        return self._running or board.now() - self._stirred_at < _HOT_S
 
     async def poll(self) -> None:
         """Alone enough, as network file systems raise no events."""
@@ -88,7 +106,12 @@ class Bells:
                 while True:
                     self._rethink = anyio.Event()
                     workspaces = self._workspaces()
-                    wanted = (frozenset(self._directories), workspaces) if enabled() and self._expecting() else None
+                    step = (
+                        _SHORT_STEP_MS if self._board.now() - self._stirred_at < _SHORT_STEPS_FOR_S else _LONG_STEP_MS
+                    )
+                    wanted = (
+                        (frozenset(self._directories), workspaces, step) if enabled() and self._expecting() else None
+                    )
                     if wanted != plan:
                         stop.set()
                         plan, stop = wanted, anyio.Event()
@@ -100,13 +123,15 @@ class Bells:
             finally:
                 stop.set()  # cancellation alone does not reach the thread in which watchfiles waits
 
-    async def _follow(self, stop: anyio.Event, directories: frozenset[str], workspaces: dict[str, int]) -> None:
+    async def _follow(
+        self, stop: anyio.Event, directories: frozenset[str], workspaces: dict[str, int], step: int
+    ) -> None:
         from watchfiles import awatch
 
         paths = [path for path in (*directories, *workspaces) if os.path.isdir(path)]
         try:
             async for changes in awatch(
-                *paths, watch_filter=None, step=2, debounce=1, stop_event=stop, recursive=False, force_polling=False
+                *paths, watch_filter=None, step=step, debounce=1, stop_event=stop, recursive=False, force_polling=False
             ):
                 self.drain()
                 for _, path in changes:

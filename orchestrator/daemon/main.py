@@ -46,6 +46,7 @@ class Daemon:
         self._stop_by: float | None = None
         self._publish_after = 0.0
         self._ready = False
+        self._deposed = False
 
     async def run(self) -> None:
         board = self.board
@@ -69,10 +70,11 @@ class Daemon:
                 services.cancel_scope.cancel()
         finally:
             systemd.notify("STOPPING=1")
-            with suppress(OSError):
-                self._server.close()
-                self.publisher.save()
-            if self._metrics:
+            if not self._deposed:  # else the socket and the files are its successor's
+                with suppress(OSError):
+                    self._server.close()
+                    self.publisher.save()
+            if self._metrics and not self._deposed:
                 self._metrics.update(self.config.daemon, last=True)
 
     def _set_up_metrics(self) -> None:
@@ -88,6 +90,10 @@ class Daemon:
 
     def _after_step(self) -> bool:
         board, publisher, now = self.board, self.publisher, self.board.now()
+        if (publisher.is_behind or self._stop_by or not board.jobs) and lease.is_anothers(board.home):
+            board.log.warning("daemon.stopping", reason="another daemon has the lease")
+            self._deposed = True
+            return True
         if publisher.is_behind and now >= self._publish_after:
             try:
                 publisher.publish()

@@ -42,6 +42,7 @@ class Server:
         files.remove(lease.socket_path(self._directory))
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(lease.socket_path(self._directory))
+        os.chmod(lease.socket_path(self._directory), files.PRIVATE_FILE)
         self._listener.listen(1024)
         self._listener.setblocking(False)
 
@@ -79,7 +80,7 @@ class Server:
         try:
             async with anyio.create_task_group() as halves:
                 halves.start_soon(self._send, connection, client)
-                with suppress(OSError, ValueError):
+                with suppress(OSError, ValueError, RecursionError, msgspec.DecodeError):
                     await self._receive(connection, client)
                 halves.cancel_scope.cancel()
         finally:

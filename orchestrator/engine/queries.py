@@ -36,6 +36,10 @@ def start(board: Board, site: Site, now: float) -> float | None:
         return None
     if now < pace.due:
         return pace.due
+    if not site.backend.traits.nearby and not any(_listed(board, site)):
+        # All is still being submitted, and a query about nothing would use up the interval.
+        pace.due = now + min(FIRST_QUERY_DELAY_S, site.profile.status_interval)
+        return pace.due
     pace.busy = True
     board.spawn(_poll, board, site)
     return None
@@ -101,7 +105,7 @@ def _load(path: str) -> _Shared:
     try:
         with open(path, "rb") as file:
             return msgspec.json.decode(file.read(), type=_Shared)
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
         return _Shared()
 
 

@@ -35,9 +35,19 @@ def holder(home: Home) -> Holder | None:
             if files.try_lock(file.fileno()):
                 return None
             found = msgspec.json.decode(file.read(), type=Holder)
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
         return None
     return None if process.is_alive(found.process) is False else found
+
+
+def is_anothers(home: Home) -> bool:
+    """A file server drops the locks of a host that has gone silent, and does not tell their holders."""
+    try:
+        # Unlike a POSIX lock, flock's outlasts the closing of this descriptor.
+        with open(f"{home.path}/daemon/lease", "rb", buffering=0) as file:
+            return msgspec.json.decode(file.read(512), type=Holder).process != process.own_identity()
+    except (OSError, ValueError, msgspec.DecodeError):
+        return False
 
 
 def socket_path(directory: int) -> str:
