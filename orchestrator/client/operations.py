@@ -143,6 +143,7 @@ def wait(session: Session, job: JobRef, *, timeout: float | None = None) -> Step
 
 def wait_all(session: Session, jobs: JobRefs, *, timeout: float | None = None) -> Steps[Record]:
     """Like `wait`, for many. The records keep the order of `jobs`."""
+    _check(timeout)
     targets = session.resolve(_ids(jobs))
     for _ in _until_ended(session, targets, timeout):
         yield []
@@ -151,9 +152,11 @@ def wait_all(session: Session, jobs: JobRefs, *, timeout: float | None = None) -
 
 def as_completed(session: Session, jobs: JobRefs, *, timeout: float | None = None) -> Steps[Record]:
     """Each job as it ends, and of a sweep each task."""
-    targets = list({target.id: target for target in session.resolve(_ids(jobs))}.values())
-    sweeps = [target.ledger for target in targets if target.is_sweep]
+    _check(timeout)
+    named = {target.id: target for target in session.resolve(_ids(jobs))}.values()
+    sweeps = [target.ledger for target in named if target.is_sweep]
     given = {ledger.job.id: bytearray(len(ledger.codes)) for ledger in sweeps}
+    targets = [target for target in named if target.is_sweep or target.ledger.job.id not in given]
     ended = [(ledger, *run) for ledger in sweeps for run in ledger.runs(codes_of(FINAL))]
 
     def observe(ledger: Ledger, change: Change) -> None:
@@ -177,6 +180,7 @@ def as_completed(session: Session, jobs: JobRefs, *, timeout: float | None = Non
 
 def cancel(session: Session, jobs: JobRefs, *, timeout: float = CANCEL_PATIENCE_S) -> Steps[Record]:
     """Waits up to `timeout` for the jobs to stop. After that the daemon goes on repeating the cancel."""
+    _check(timeout)
     targets = session.resolve(_ids(jobs))
     session.request_cancel(targets)
     _tell(session, targets)
@@ -254,6 +258,11 @@ def _until_ended(session: Session, targets: Sequence[Target], timeout: float | N
         yield done
     if left:
         raise TimeoutError(f"{left} of {len(targets)} jobs have not ended within {timeout:g} s. They go on.")
+
+
+def _check(timeout: object) -> None:
+    if not isinstance(timeout, int | float | None):
+        raise UsageError(f"timeout is a number of seconds, not {timeout!r:.80}.")
 
 
 def _current(session: Session, job: JobRef) -> Target:

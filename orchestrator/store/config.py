@@ -110,7 +110,9 @@ def _merge(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
 def _read_config(data: dict[str, Any]) -> Config:
     if isinstance(backends := data.get("backends"), dict):
         data["backends"] = {name: _read_profile(name, table) for name, table in backends.items()}
-    if isinstance(hooks := data.get("hooks"), list):
+    if isinstance(hooks := data.get("hooks"), dict):
+        raise OrchError("write each hook under [[hooks]], with two brackets.")
+    if isinstance(hooks, list):
         data["hooks"] = [_read_hook(table) for table in hooks]
     if "daemon" in data:
         data["daemon"] = _read_daemon(data["daemon"])
