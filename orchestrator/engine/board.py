@@ -40,6 +40,7 @@ Marks = dict[int, dict[int, int]]
 OpenBackend = Callable[[Profile, Mapping[str, str], str], Backend]
 _RETRY_S = 2
 _MOST_CONSULTED = 2000
+_CONSULTED_S = 60
 
 
 class Board:
@@ -77,6 +78,7 @@ class Board:
         self.wakeup = anyio.Event()
         self._opener = opener
         self._consulted: dict[int, Ledger] = {}
+        self._consulted_until = 0.0
         self._planned: dict[int, float] = {}
         self._epoch = time.time() - anyio.current_time()
         self._patience_s = 0.005 if only is None else 30
@@ -153,6 +155,9 @@ class Board:
             for site in self.sites.values():
                 site.forget(job_id)
         self.to_plan.update(self.dependants.pop(job_id, ()))
+        if self.now() >= self._consulted_until:
+            self._consulted.clear()  # a few of them may be sweeps of a million tasks
+            self._consulted_until = self.now() + _CONSULTED_S
 
     def site(self, ledger: Ledger, task: Task) -> Site:
         recipe = ledger.recipes[task.recipe]

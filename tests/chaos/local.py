@@ -16,15 +16,15 @@ def chains(directory, kills, seed=0):
     """Chains of jobs with retries, while daemon after daemon is killed."""
     with Rig(directory, CONFIG, seed) as rig:
 
-        def add_chain():
-            parent = None
+        def add_chains():
+            links = ()
             for _ in range(4):
-                failures, seconds = rig.dice.choice([0, 0, 1, 2]), rig.dice.choice([0, 0.1, 0.5])
-                parent = rig.submit("--retries", 2, after=parent, failures=failures, seconds=seconds)
-                assert parent, "a job was refused"
+                tasks = [rig.task(rig.dice.choice([0, 0, 1, 2]), rig.dice.choice([0, 0.1, 0.5])) for _ in range(8)]
+                links = rig.submit_many(tasks, "--retries", 2, after=links)
+                assert len(links) == len(tasks), "a job was refused"
             rig.submit("--retries", 1, "--array", "0-9", failures=rig.dice.randrange(2))
 
-        with rig.troubled((add_chain, 0.5)):
+        with rig.troubled((add_chains, 0.5)):
             while rig.faults["daemon killed"] < kills:
                 daemon = rig.start("daemon", "run", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
                 wait_until(lambda own=daemon: rig.daemon_pid() or own.poll() is not None)

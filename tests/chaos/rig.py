@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from pathlib import Path
 
 from orchestrator.store import lease
@@ -90,11 +91,14 @@ class Rig:
             self.parents[job_id] = after
         return job_id or None
 
-    def submit_many(self, commands, *options):
-        lines = "".join(json.dumps({"command": command}) + "\n" for command in commands)
+    def submit_many(self, commands, *options, after=()):
+        """`after` gives each its parent."""
+        jobs = ({"command": command, "after": parent} for command, parent in zip_longest(commands, after))
+        lines = "".join(json.dumps(job) + "\n" for job in jobs)
         printed = self.orch("submit", *options, "--file", "-", stdin=lines).stdout
         job_ids = printed.split("\n")[:-1]
         self.accepted.update(job_ids)
+        self.parents.update(zip(job_ids, after, strict=False))
         return job_ids
 
     def json_lines(self, *arguments):

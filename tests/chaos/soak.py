@@ -29,7 +29,7 @@ command = ["true"]
 states = ["failed"]
 """
 # How much the peak of the last third may exceed that of the middle third. The first is for warming up.
-ALLOWED_GROWTH = {"memory_kib": 1024, "descriptors": 8, "threads": 2, "log_kib": 64}
+ALLOWED_GROWTH = {"memory_kib": 512, "descriptors": 8, "threads": 2, "log_kib": 64}
 
 
 def load(rig, number, backends):
