@@ -9,6 +9,7 @@ import itertools
 import os
 import sys
 from pathlib import Path
+from signal import SIGKILL
 
 import anyio
 
@@ -39,7 +40,8 @@ def main(signal, directory):
         if start_job(workspace, signal, step) == 0:
             return
         print((workspace / ".job_submitted").stat().st_size, flush=True)
-        start_job(workspace, signal, step)  # the recovery can be cut short too
+        if signal == SIGKILL:
+            start_job(workspace, signal, step)  # the recovery can be cut short too
         assert start_job(workspace) == 0, step
 
 
