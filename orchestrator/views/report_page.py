@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from orchestrator import __version__
 from orchestrator.client.records import record
 from orchestrator.client.references import Target
-from orchestrator.core.states import FINAL, State
+from orchestrator.core.states import FINAL, Cause, State
 from orchestrator.views import advice, failures, timeline, usage
 from orchestrator.views import report_plots as plots
 from orchestrator.views.explanation import command_line
@@ -133,6 +133,15 @@ def _failures(survey: Survey) -> Element | None:
     return tag("section", tag("h2", "Failures"), *cards, id="failures") if cards else None
 
 
+def _step(group: Group, failed: failures.Failures, cause: failures.Group, example: Target) -> advice.Step | None:
+    """The retry for this cause. Tasks that failed for want of another job point to that job."""
+    if cause.cause is Cause.DEPENDENCY:
+        return next(iter(advice.next_steps(example)), None)
+    whole = Target(example.ledger) if group.targets[0].is_sweep and not group.is_mixed else example
+    steps = advice.next_steps(whole, failures.Failures(failed.total, failed.records_read, [cause]))
+    return next((step for step in steps if step.command.startswith("orch retry")), None)
+
+
 def _failure(group: Group, failed: failures.Failures, cause: failures.Group) -> Element:
     example, share = group.failed_tasks[cause.messages[0].example], cause.count / cause.logs_read
     task = example.ledger.task(example.position or 0)
@@ -149,9 +158,7 @@ def _failure(group: Group, failed: failures.Failures, cause: failures.Group) -> 
     facts += [f"{counted(rest, 'rarer message')} not shown."] if (rest := len(cause.messages[_MOST_MESSAGES:])) else []
     facts += [f"~ is from the stderr of {cause.logs_read} tasks." if share > 1 else ""]
     stderr = failures.stderr_tail(example.ledger, example.position or 0, task) if task.started_at else []
-    whole = Target(example.ledger) if group.targets[0].is_sweep and not group.is_mixed else example
-    steps = advice.next_steps(whole, failures.Failures(failed.total, failed.records_read, [cause]))
-    retry = [each for each in steps if each.command.startswith("orch retry")] or steps
+    step = _step(group, failed, cause, example)
     is_one = cause.count == 1
     tasks = f"{'' if failed.exact else 'about '}{counted(cause.count, 'task')} of " * (group.counts.total() > 1)
     tail = tag("pre", "\n".join(map(_short, stderr[-_STDERR_LINES:])))
@@ -165,7 +172,7 @@ def _failure(group: Group, failed: failures.Failures, cause: failures.Group) -> 
         tag("details", tag("summary", f"End of stderr of {example.id}"), tail, open="" if is_one else None)
         if stderr
         else None,
-        *(tag("p", f"{each.purpose}: ", tag("code", each.command)) for each in retry[:1]),
+        tag("p", f"{step.purpose}: ", tag("code", step.command)) if step else None,
     )
 
 

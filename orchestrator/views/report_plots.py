@@ -157,7 +157,7 @@ def _shaded(lane: Lane, y: float) -> Iterator[Element]:
         yield tag("path.queued", d=outline)
     for level, outline in _strips([math.ceil(mean / most * _SHADES) for mean in running], y + 2, _LANE - 4).items():
         yield tag("path.running", d=outline, opacity=0.2 + 0.2 * level)
-    for outline in _strips([column in lane.failures for column in range(COLUMNS)], y + _LANE - 5, 3).values():
+    for outline in _strips([column in lane.failures for column in range(COLUMNS)], y + _LANE - 6, 4).values():
         yield tag("path.failed", d=outline)
 
 

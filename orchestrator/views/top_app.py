@@ -1,6 +1,7 @@
 """The screen of `orch top`: it sends keys to the feed, and paints the lines that come back."""
 
 import asyncio
+import os
 import signal
 from collections.abc import Sequence
 from typing import ClassVar
@@ -65,10 +66,15 @@ class Top(App[None]):
         yield self._canvas
 
     def on_mount(self) -> None:
-        asyncio.get_running_loop().add_signal_handler(
-            signal.SIGTERM, lambda: self.exit(return_code=128 + signal.SIGTERM)
-        )
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit, None, 128 + signal.SIGTERM)
+        if not self.is_headless:
+            self.set_interval(1, self._check_terminal)
         self._feed.start()
+
+    def _check_terminal(self) -> None:
+        """If a terminal goes and no SIGHUP arrives, textual reads it in a busy loop, and cannot shut down."""
+        if not os.isatty(0):
+            os._exit(128 + signal.SIGHUP)
 
     def on_unmount(self) -> None:
         self._feed.stop()

@@ -128,7 +128,7 @@ class JobList:
         self._found.pop(job.id, None)
         self._keys = None
         if job.is_sweep:
-            self._note_progress(self._progress.setdefault(job.id, deque()), ledger.count(*FINAL))
+            self._note_progress(self._progress.setdefault(job.id, deque()), ledger.count(State.SUCCEEDED, State.FAILED))
 
     @staticmethod
     def _note_progress(samples: deque[tuple[float, int]], ended: int) -> None:
@@ -143,11 +143,12 @@ class JobList:
     def seconds_left(self, ledger: Ledger) -> float | None:
         """At the pace seen of late."""
         samples = self._progress.get(ledger.job.id)
-        if not samples or len(samples) < 3 or ledger.state in FINAL:
+        left = len(ledger.codes) - ledger.count(*FINAL)
+        if not samples or len(samples) < 3 or not left:
             return None
         (began, before), (_, ended) = samples[0], samples[-1]
         watched = time.monotonic() - began
-        return (len(ledger.codes) - ended) * watched / (ended - before) if watched > _SHORTEST_WINDOW_S else None
+        return left * watched / (ended - before) if watched > _SHORTEST_WINDOW_S else None
 
     def _drop(self, job_id: int) -> None:
         self._total.subtract(self._tallies.pop(job_id, {}))

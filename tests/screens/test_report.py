@@ -67,7 +67,9 @@ def in_chromium(directory, *, dark):
 def test_a_real_sweep_is_summed_up_and_its_failures_grouped(user):
     script = "[ {index} -lt 2 ] || { echo error: part {index} is missing >&2; exit 4; }"
     sweep = user.submit("--name", "parts", "--array", "0-4", "--time", "10m", "--shell", script)
-    user.finished(sweep)
+    later = user.submit("--array", "0-4", "--after-each", sweep, "--", "true")
+    user.finished(later)
+    assert text_of(report(user, later), "failures").endswith(f"orch show {sweep}.2")
     assert user("report", "parts", f"{sweep}.1").stdout == "report.html\n"
     page = html.fromstring((user.cwd / "report.html").read_bytes())
     assert "2 succeeded 3 failed" in text_of(page, "summary")

@@ -37,6 +37,10 @@ class Terminal:
     def type(self, keys):
         os.write(self._master, keys.encode())
 
+    def hang_up(self):
+        with open(os.devnull) as null:
+            os.dup2(null.fileno(), self._master)
+
     def close(self):
         self.process.kill()
         self.process.wait()
@@ -69,6 +73,16 @@ def test_text_stays_text_and_the_terminal_is_left_as_it_was(user, no_color, quit
     assert output.rindex("\x1b[?1049l") > output.rindex("\x1b[?1049h")
     codes = {int(code) for found in re.findall(STYLE, output) for code in found.split(";") if code}
     assert bool(codes & {*range(30, 39), *range(40, 49), *range(90, 108)}) == (not no_color)
+
+
+def test_it_ends_when_its_terminal_goes(user):
+    terminal = Terminal(user)
+    try:
+        terminal.sees("There are no jobs yet")
+        terminal.hang_up()
+        assert terminal.process.wait(90) != 0
+    finally:
+        terminal.close()
 
 
 def test_without_a_terminal_it_says_what_to_use(user):
