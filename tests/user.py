@@ -39,7 +39,7 @@ class User:
         self.cwd.mkdir()
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ORCH_")}
         self.env |= {"ORCH_HOME": str(self.home), "ORCH_CONFIG": str(self.config)}
-        self.env["XDG_CONFIG_HOME"] = str(directory / "xdg")
+        self.env |= {"HOME": str(directory), "XDG_CONFIG_HOME": str(directory / "xdg")}  # no profile of the tester's
         self.config.write_text("")
 
     def configure(self, **profile):
