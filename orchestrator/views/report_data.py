@@ -29,17 +29,6 @@ _HISTOGRAM_BINS = 40
 _SLOWEST = 5
 
 
-class Span(Struct, frozen=True, gc=False):
-    """One attempt in time. What still goes on ends now."""
-
-    task_id: str
-    attempt: int
-    outcome: State
-    submitted_at: float
-    started_at: float | None
-    ended_at: float
-
-
 class Load:
     """How many tasks there were, on average, in each of COLUMNS equal parts of the time."""
 
@@ -65,6 +54,17 @@ class Load:
 
     def means(self) -> list[float]:
         return [mean if mean > 1e-6 else 0 for mean in accumulate(self._steps[:COLUMNS])]
+
+
+class Span(Struct, frozen=True, gc=False):
+    """One attempt in time. What still goes on ends now."""
+
+    task_id: str
+    attempt: int
+    outcome: State
+    submitted_at: float
+    started_at: float | None
+    ended_at: float
 
 
 class Lane(Struct):

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from rich.cells import chop_cells
@@ -57,7 +58,7 @@ def pane(target: Target, width: int, height: int) -> list[Text]:
     return lines + log_tails(target, width, height - len(lines))
 
 
-class Page:
+class Page(ABC):
     """Text that scrolls."""
 
     def __init__(self, target: Target, title: str) -> None:
@@ -71,8 +72,8 @@ class Page:
     def scroll(self, step: int) -> None:
         self.top += step
 
-    def draw(self, width: int, height: int) -> list[Text]:
-        raise NotImplementedError
+    @abstractmethod
+    def draw(self, width: int, height: int) -> list[Text]: ...
 
 
 class LogPage(Page):
