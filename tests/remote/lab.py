@@ -36,7 +36,8 @@ class Server:
 
     `down` refuses and `mute` never answers. `stranger` has an unknown key and `impostor` a changed one. We have no key
     for `keyless`, and that of `locked` needs a passphrase. `behind` is reached through `node1`, and `barred` through
-    `locked`. `spare` is the testbed's own sshd, which stays up. Root's startup files on the others are in `home`.
+    `locked`. `guest` is the only account whose jobs the testbed's HTCondor can run. `spare` is the testbed's own sshd,
+    which stays up. Root's startup files on the others are in `home`.
     """
 
     def __init__(self):
@@ -49,6 +50,12 @@ class Server:
         if slurm := os.environ.get("SLURM_CONF"):
             (self.root / "slurm").symlink_to(Path(slurm).parent)
         subprocess.run([TESTBED, "up", "ssh"], env=self._env, check=True, capture_output=True)
+        # `chatty` and `guest` are also login nodes of the other schedulers.
+        locators = [f'"{name}={value}"' for name, value in os.environ.items() if re.match("SGE_|CONDOR_|PATH$", name)]
+        served = self.directory / "sshd_config"
+        served.write_text(served.read_text().replace("SetEnv", " ".join(["SetEnv", *locators]), 1))
+        self.stop()
+        self.start()
         self._down, self._mute = socket.socket(), socket.create_server(("127.0.0.1", 0))
         self._down.bind(("127.0.0.1", 0))
         self.config = self.directory / "ssh_config"
@@ -63,6 +70,7 @@ class Server:
             "impostor": "HostKeyAlias impostor",
             "keyless": "PubkeyAuthentication no",
             "locked": f"IdentityFile {locked}",
+            "guest": "User testbed",
             "behind": "ProxyJump node1",
             "barred": "ProxyJump locked",
         }

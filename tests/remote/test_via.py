@@ -44,14 +44,27 @@ def test_a_scheduler_that_only_a_login_shell_knows_is_found_and_used(user, sshd,
     assert [words_in(user.cwd / f"out{n}") for n in "12"] == [["1"], ["2"]]
 
 
+def test_a_packed_sweep_on_a_shared_file_system_has_the_callers_environment(user, over_ssh):
+    over_ssh(type="slurm", via="node1")
+    user.env["MINE"] = "mine"
+    user("run", "--array", "1-3", "--pack", "1", "--shell", "echo $MINE-{index} >>ran")
+    assert sorted(words_in(user.cwd / "ran")) == ["mine-1", "mine-2", "mine-3"]
+
+
 def test_a_refusal_comes_in_the_schedulers_words(user, over_ssh, far):
     over_ssh(type="slurm", via="node1", remote_root=far)
     assert "nvalid partition" in user("submit", "--queue", "nosuch", "--", "true", code=1).stderr
 
 
-@pytest.mark.parametrize("packing", [[], ["--pack", "1"]], ids=["array", "packed"])
-def test_a_sweep_is_staged_there_and_back(user, over_ssh, far, packing):
-    over_ssh(type="slurm", via="node1", remote_root=far)
+@pytest.mark.parametrize(
+    ("kind", "packing"),
+    [
+        *(pytest.param(kind, [], marks=pytest.mark.needs(kind), id=kind) for kind in ("slurm", "sge", "condor")),
+        pytest.param("slurm", ["--pack", "1"], id="packed"),
+    ],
+)
+def test_a_sweep_is_staged_there_and_back(user, over_ssh, far, kind, packing):
+    over_ssh(type=kind, via="guest" if kind == "condor" else "chatty", remote_root=far)
     (user.cwd / "ref").write_text("ref ")
     arguments = ["--array", "1-2", *packing, "--input", "ref", "--output", "out/{index}"]
     job = user.submit(*arguments, "--shell", "{ cat ref; echo {index}; } >out/{index}")
