@@ -168,6 +168,8 @@ class Link:
                 self._connection.sendall(
                     msgspec.json.encode({"read": list(job_ids), "all": self._all}) + b"\n", _socket.MSG_NOSIGNAL
                 )
+                if self._answered == self._asked:
+                    self._heard_at = time.monotonic()  # its silence counts from now
                 self._asked += 1
                 return True
             except OSError:

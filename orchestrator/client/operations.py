@@ -3,6 +3,7 @@
 Each operation yields its results in batches, and an empty batch between any two waits for news.
 """
 
+import math
 import os
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -253,7 +254,7 @@ def _tell(session: Session, targets: Sequence[Target]) -> None:
 def _until_ended(session: Session, targets: Sequence[Target], timeout: float | None) -> Iterator[list[Target]]:
     _tell(session, targets)
     left = len(targets)
-    for done in session.follow(targets, timeout=timeout, told=True):
+    for done in session.follow(targets, timeout=timeout, beat=math.inf, told=True):
         left -= len(done)
         yield done
     if left:

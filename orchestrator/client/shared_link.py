@@ -2,14 +2,17 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Collection
-from contextlib import closing
+from contextlib import closing, suppress
 
 from orchestrator.client.link import Link
 from orchestrator.store.config import Config
 from orchestrator.store.home import Home
 
 _BEAT_S = 1
+_POLLS_A_SECOND = 2000  # journals, with no daemon on this host
+_CHECKS_A_SECOND = 100  # with one, in case it has missed something
 
 
 class Exchange:
@@ -21,6 +24,8 @@ class Exchange:
         self._by_job: dict[int | None, set[Extension]] = {}  # under None, those that hear of every job
         self._untold: set[int] = set()
         self._unwanted: set[int] = set()
+        self._sizes: dict[int, int] = {}
+        self._sized_at = 0.0
         self._doorbell: int | None = None  # while the thread runs
 
     def add(self, extension: "Extension", keys: Collection[int | None]) -> None:
@@ -46,7 +51,8 @@ class Exchange:
             link.interrupt = doorbell
             try:
                 while self._pass_on_wishes(link, doorbell):
-                    self._spread(link.changes(_BEAT_S))
+                    changed = link.changes(_BEAT_S)
+                    self._spread(self._grown(polling=link.fileno() is None) if changed is None else changed)
             except Exception as error:
                 with self.lock:
                     for extension in set().union(*self._by_job.values()):
@@ -70,11 +76,26 @@ class Exchange:
             link.tell(untold, everything=everything)
         return True
 
-    def _spread(self, changed: set[int] | None) -> None:
+    def _spread(self, job_ids: set[int]) -> None:
         with self.lock:
-            for key in list(self._by_job) if changed is None else [*changed, None]:
+            for key in [*job_ids, None]:
                 for extension in self._by_job.get(key, ()):
-                    extension.hear(None if changed is None else key)
+                    extension.hear(key)
+
+    def _grown(self, *, polling: bool) -> set[int]:
+        """When any job may have changed. A look at a journal's size costs far less than waking its waiters."""
+        rate = _POLLS_A_SECOND if polling else _CHECKS_A_SECOND
+        if time.monotonic() - self._sized_at < len(self._by_job) / rate:
+            return set()
+        self._sized_at = time.monotonic()
+        with self.lock:
+            job_ids = [key for key in self._by_job if key is not None]
+        before, self._sizes = self._sizes, dict.fromkeys(job_ids, 0)
+        for job_id in job_ids:
+            # Opening it makes a network file system ask the server.
+            with suppress(FileNotFoundError), open(self.home.active_path(job_id), "rb", buffering=0) as journal:
+                self._sizes[job_id] = journal.seek(0, os.SEEK_END)
+        return {job_id for job_id, size in self._sizes.items() if not size or size != before.get(job_id)}
 
 
 class Extension(Link):

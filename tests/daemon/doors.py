@@ -70,8 +70,8 @@ class Operator(User):
 
     def close(self):
         for child in self._children:
-            child.kill()
-            child.communicate()
+            with child:
+                child.kill()
         super().close()
         assert not self.log("daemon.crashed")
 

@@ -140,7 +140,6 @@ def test_many_waits_need_few_threads_and_descriptors_and_outlive_the_daemon(user
 def test_news_wakes_a_waiting_task_with_no_polling_and_a_cancel_leaves_the_job(user, loop, monkeypatch):
     monkeypatch.setattr("orchestrator.client.link.ANSWER_PATIENCE_S", 3600)
     monkeypatch.setattr("orchestrator.client.shared_link._BEAT_S", 3600)
-    monkeypatch.setitem(sys.modules["orchestrator.client.session"].Session.follow.__kwdefaults__, "beat", 3600)
 
     async def main():
         orch = AsyncClient()

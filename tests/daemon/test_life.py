@@ -5,9 +5,12 @@ import select
 import shutil
 import signal
 import socket
+import sys
 
+import anyio
 import pytest
 
+from orchestrator.api import AsyncClient
 from tests.daemon.doors import OK, PATIENCE, gated, lines
 from tests.user import is_alive, until
 
@@ -138,3 +141,24 @@ def test_rubbish_on_its_socket_ends_only_that_connection(user, api, monkeypatch)
                 assert client.recv(100) == b""
     assert user.ends(api.submit(["true"])) == [OK]
     assert daemon.poll() is None
+
+
+@pytest.mark.needs("root", "slurm")
+def test_commands_on_another_login_node_reach_it_through_files(user, slurm):
+    renamed = "import os, socket, sys; socket.sethostname('elsewhere'); os.execv(sys.argv[1], sys.argv[1:])"
+    daemon = user.run_daemon(wrapper=["unshare", "--uts", sys.executable, "-c", renamed])
+    assert "on elsewhere" in user("daemon", "start").stderr
+    assert "there" in user("daemon", "stop", code=1).stderr
+    first = user.submit("--", *gated())
+    second = user.submit("--after", first, "--array", "0-1", "--", "true")
+    dropped = user.submit("--directive=--hold", "--", "true")
+    user("cancel", dropped)
+    user.open()
+
+    async def wait():
+        return await AsyncClient().wait_all([first, second, dropped], timeout=PATIENCE)
+
+    assert [job.state for job in anyio.run(wait)] == ["succeeded", "succeeded", "cancelled"]
+    until(lambda: not user.home.joinpath("active", second).exists())
+    assert sum(event["state"] == "succeeded" for event in user.events()) == 4
+    assert user.status()["pid"] == daemon.pid

@@ -47,7 +47,10 @@ def being_nobody():
 def test_the_state_is_private_whatever_the_umask(exposed):
     exposed("wait", exposed.submit("--array", "0-1", "--", "true"))
     exposed.submit("--", *gated())
-    paths = [exposed.home, *(path for path in exposed.home.rglob("*") if "work" not in path.parts[3:5])]
+    paths = [
+        exposed.home,
+        *(path for path in exposed.home.rglob("*") if not path.is_relative_to(exposed.home / "work")),
+    ]
     assert any(path.is_socket() for path in paths)
     assert [path for path in (*paths, exposed.home / "work") if stat.S_IMODE(path.lstat().st_mode) & 0o077] == []
     descriptors = {os.readlink(path) for path in Path(f"/proc/{exposed.status()['pid']}/fd").iterdir() if path.exists()}
