@@ -200,8 +200,9 @@ class Slurm(Dialect):
     def explain(self, log: str) -> Word | None:
         for pattern, cause in _NOTICES.items():
             if found := re.search(rf"(?m)^(?:\[\S+\] |slurmstepd\S*: )error: (.*(?:{pattern}).*)$", log):
-                # Slurm kills at once for memory. Otherwise the job has some time left to stop.
-                phase = Phase.ENDED if cause is Cause.OUT_OF_MEMORY else Phase.RUNNING
+                # Slurm kills at once for memory, but perhaps only one step. Otherwise the job has time left to stop.
+                dead = cause is Cause.OUT_OF_MEMORY and not re.search(r"(?i)step(id=| )\d+\.\d", found[1])
+                phase = Phase.ENDED if dead else Phase.RUNNING
                 return Word(phase, found[1].strip("* "), cause, cancelled=cause is None)
         return None
 

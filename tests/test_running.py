@@ -67,6 +67,17 @@ def test_a_container_gets_the_command_and_its_directories(site):
     assert run.stdout.splitlines() == ["exec", "--nv", *binds, str(site.cwd / "my image.sif"), "./sim", "a b"]
 
 
+@on("local")
+def test_a_node_that_lacks_what_the_job_needs_runs_nothing_and_says_what(site):
+    job = {"command": ["echo", "ran"], "retries": 2}
+    unfit = site.run_all(
+        CPUArchitecture={"resource": "CPUArchitecture=sparc", **job}, DiskSpace={"disk": "900T", **job}
+    )
+    for name, record in unfit.items():
+        assert (record["cause"], record["attempt"], output(record)) == ("rejected", 1, b"")
+        assert name.encode() in output(record, ".stderr")
+
+
 @on("slurm")
 def test_srun_starts_each_process_whatever_a_parent_job_or_a_module_has_set(site):
     site.env |= {"SLURM_JOB_ID": "1", "SLURM_MEM_PER_CPU": "10", "SLURM_CPU_BIND": "mask_cpu:0x1", "SLURM_NTASKS": "7"}

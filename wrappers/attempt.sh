@@ -99,12 +99,39 @@ o_command() {
   exec "$@"
 }
 
+# When a trapped signal and a child's end coincide, bash's `wait` forgets the child's code, and then waits for ever. So
+# where sh is bash, the command runs in the foreground of this subshell, which writes the code down.
+o_keep_code() {
+  trap : TERM HUP USR1 USR2 XCPU
+  { ("$@" 2>&3 3>&-); } 3>&2 2>/dev/null
+  o_code=$?
+  { [ -f "$o_kept" ] && [ ! -h "$o_kept" ]; } || o_clear "$o_kept"
+  echo "$o_slot $o_code" 2>/dev/null >"$o_kept"
+  exit "$o_code"
+}
+
+# These two say whether o_code, as `wait` gave it, is final. A signal interrupts `wait` with a code above 128.
+o_kept_code_is_final() {
+  [ "$o_code" -lt 0 ] || [ "$o_code" -gt 126 ] || return 0
+  ! kill -s 0 "$o_child" 2>/dev/null || return
+  [ -f "$o_kept" ] && read -r o_name o_code <"$o_kept" && [ "$o_name" = "$o_slot" ] || o_code=137
+}
+
+# If the command died as the signal came, the code may be its own. Having told it once, the shell then answers 127.
+o_code_is_final() {
+  [ "$o_code" -ne 127 ] || { o_code=$o_told && return; }
+  [ -n "$o_signalled" ] && [ "$o_code" -gt 128 ] || return 0
+  [ "$o_code" -eq 142 ] || kill -s 0 "$o_child" 2>/dev/null || o_told=$o_code # 142 is our own tick
+  return 1
+}
+
 o_wait() {
+  o_told=127
   while :; do
     o_signalled=
     wait "$o_child" 2>/dev/null
     o_code=$?
-    [ -n "$o_signalled" ] && [ "$o_code" -gt 128 ] || break
+    ! "o_${o_kept:+kept_}code_is_final" || break
     [ "$o_signalled" != tick ] || o_tick
   done
 }
@@ -147,7 +174,7 @@ o_run() {
   elif [ -n "$o_stop" ]; then
     o_why=stopped
   else
-    o_command "$@" </dev/null >"$o_workspace/.stdout" 2>"$o_workspace/.stderr" &
+    ${o_kept:+o_keep_code} o_command "$@" </dev/null >"$o_workspace/.stdout" 2>"$o_workspace/.stderr" &
     o_child=$!
     [ -z "$o_stop" ] || o_on_stop TERM
     o_wait
@@ -157,6 +184,7 @@ o_run() {
 
 o_prepare() {
   [ -n "$o_node" ] || o_node=$(command -p uname -n)
+  o_kept=${BASH_VERSION:+${o_claims}code.$o_node.$$}
   o_find_cgroup
   trap 'o_on_stop TERM' TERM
   trap 'o_on_stop INT' INT

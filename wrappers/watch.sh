@@ -24,7 +24,7 @@ o_start_ticker() {
 o_stop_ticker() { [ -z "$o_ticker" ] || kill -s KILL "$o_ticker" 2>/dev/null; }
 
 o_begin_watch() {
-  o_warned=0 o_peak_kib=0 o_elapsed=0 o_ticks=0 o_next_sample=1 o_kill_at='' o_now='' o_heard=''
+  o_warned=0 o_peak_kib=0 o_elapsed=0 o_ticks=0 o_next_sample=1 o_kill_at='' o_now='' o_heard='' o_sent=''
   [ -n "$o_time$o_memory_kib$o_scheduled$o_lane" ] || return 0
   o_clock
   o_start_ticker
@@ -50,16 +50,21 @@ o_signal_all() {
   o_processes | while read -r o_pid _; do kill -s "$1" "$o_pid"; done 2>/dev/null
 }
 
+o_command_pid() {
+  [ -n "$o_kept" ] || { echo "$o_child" && return; }
+  command -p grep -lsx "PPid:.$o_child" /proc/[0-9]*/status | command -p cut -d / -f 3
+}
+
 o_forward() {
   o_signalled=${o_signalled:-yes} o_heard=$1
-  [ -z "$o_child" ] || kill -s "$1" "$o_child" 2>/dev/null
+  [ -z "$o_child" ] || kill -s "$1" "$(o_command_pid)" 2>/dev/null
 }
 
 # A shell around the program would die of the warning, so it goes to the outermost processes that have a handler.
 # Those outside the family get it from their launcher.
 o_warn() {
-  o_warned=1
-  o_listeners=$(o_processes | command -p awk -v root="$o_child" -v bit=$((o_warn_number - 1)) '
+  o_warned=1 o_pid=$(o_command_pid)
+  o_listeners=$(o_processes | command -p awk -v root="$o_pid" -v bit=$((o_warn_number - 1)) '
     function has(mask) {
       return int((index("0123456789abcdef", substr(mask, length(mask) - int(bit / 4), 1)) - 1) / 2 ^ (bit % 4)) % 2
     }
@@ -75,7 +80,7 @@ o_warn() {
       }
     }')
   # shellcheck disable=SC2086 # Only numbers.
-  kill -s "$o_warn_signal" ${o_listeners:-$o_child} 2>/dev/null
+  kill -s "$o_warn_signal" ${o_listeners:-$o_pid} 2>/dev/null
 }
 
 # Some schedulers end a job with a signal that anybody may send. Only they can say whether they did.
@@ -87,9 +92,10 @@ o_check_ending_signals() {
   done
 }
 
-# o_end_command WHY SIGNAL SECONDS: KILL follows after that long.
+# o_end_command WHY SIGNAL SECONDS: KILL follows after that long. The first reason stands, and each signal goes once.
 o_end_command() {
-  [ "$o_why" != exit ] || { o_why=$1 && o_signal_all "$2"; }
+  [ "$o_why" != exit ] || o_why=$1
+  case $o_sent in *"$2"*) ;; *) o_sent="$o_sent $2" && o_signal_all "$2" ;; esac
   [ -n "$o_kill_at" ] || [ -z "$3" ] || o_kill_at=$((o_ticks + $3))
   o_start_ticker
 }
@@ -142,6 +148,9 @@ o_find_cgroup() {
   done </proc/self/cgroup
   [ -r "$o_events" ] || { o_events='' && return 0; }
   [ -z "$o_scheduled" ] || case $o_events in */job_"${SLURM_JOB_ID-}"/* | *jobid/"$o_native"/*) o_own_cgroup=yes ;; esac
+  # Each srun has a cgroup beside ours, and in version 2 the job's counts for them all.
+  o_path=${o_events%%/job_"${SLURM_JOB_ID-}"/*}/job_${SLURM_JOB_ID-}/memory.events
+  if [ -n "$o_own_cgroup" ] && [ -r "$o_path" ]; then o_events=$o_path; fi
   o_count_kills
 }
 

@@ -15,13 +15,7 @@ from orchestrator.core.resources import Resources
 from orchestrator.core.states import Accepted, Cause, Deferred, Phase, Refused, Unknown
 from tests import standins
 from tests.dialects.talk import KINDS, dialect
-
-HELD = {"slurm": "--hold", "pbs": "-h", "torque": "-h", "sge": "-h", "condor": "hold = true", "lsf": "-H"}
-
-
-def on(*kinds):
-    marks = {kind: () if kind in standins.PROGRAMS else pytest.mark.needs(kind) for kind in kinds}
-    return pytest.mark.parametrize("site", [pytest.param(kind, marks=marks[kind]) for kind in kinds], indirect=True)
+from tests.sites import HOLD, on
 
 
 class Site:
@@ -46,7 +40,12 @@ class Site:
         self.request, outcome = await self.offer(body, directory, size, **resources)
         assert isinstance(outcome, Accepted), outcome
         self.native_id = outcome.native_id
-        ids = [self.backend.element(self.native_id, slot) for slot in range(size)] if size > 1 else [self.native_id]
+        first = self.backend.traits.first_index
+        ids = (
+            [self.backend.element(self.native_id, first + slot) for slot in range(size)]
+            if size > 1
+            else [self.native_id]
+        )
         tokens = dict.fromkeys(ids, self.request.token)
         self.tokens |= tokens
         return tokens
@@ -102,7 +101,7 @@ async def test_a_job_runs_from_any_directory_and_knows_its_id(site):
 
 @on(*KINDS)
 async def test_a_waiting_array_is_found_by_its_token_and_cancelled_element_by_element(site):
-    tokens = await site.start("true", size=5, directives=(HELD[site.kind],))
+    tokens = await site.start("true", size=5, directives=(HOLD[site.kind],))
     assert await site.backend.find(site.request.token, None) == site.native_id
     assert await site.backend.find("orch-never-submitted", None) is None
     middle = list(tokens)[2]

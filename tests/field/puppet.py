@@ -88,6 +88,12 @@ class Job:
             ["sh", self.script], executable=shell, env=env, stderr=subprocess.DEVNULL, start_new_session=True
         )
 
+    def alter(self, old, new):
+        """Stands in for a node that differs from this machine."""
+        text = self.script.read_text()
+        assert old in text
+        self.script.write_text(text.replace(old, new))
+
     def run(self):
         self.start().wait()
 

@@ -61,7 +61,7 @@ def test_a_job_that_runs_and_leaves_during_a_query_is_not_lost(user, slurm):
     slurm.configure(grace="0s")
     job = slurm.submit("--", "true")
     # With no doorbell, only another look at the markers can tell.
-    job.script.write_text(job.script.read_text().replace("o_bell=", "o_bell=/dev/null", 1))
+    job.alter("\no_bell=", "\no_bell=/dev/null")
     slurm.before("squeue", f"SLURM_JOB_ID={job.number} sh {job.script}; exit 0")
     user("wait", job.id)
 

@@ -20,8 +20,8 @@ done
 """
 
 
-def await_running(site, jobs):
-    return until(lambda: (found := site.records(*jobs)) and all(r["state"] == "running" for r in found) and found)
+def id_once_running(site, job):
+    return until(lambda: (record := site.show(job))["state"] == "running" and record["native_id"])
 
 
 @on("slurm")
@@ -38,9 +38,17 @@ def test_slurms_accounting_explains_jobs_that_its_queue_has_forgotten(site):
 def test_a_job_that_somebody_else_removes_is_cancelled_and_not_retried(site):
     job = site.submit("--retries", "3", "--", "sleep", "100")
     remove = {"slurm": "scancel", "pbs": "qdel", "lsf": "bkill", "condor": "condor_rm"}[site.kind]
-    subprocess.run([remove, await_running(site, [job])[0]["native_id"]], env=site.env, check=True)
+    subprocess.run([remove, id_once_running(site, job)], env=site.env, check=True)
     record = site.finished(job)
     assert (record["state"], record["attempt"]) == ("cancelled", 1)
+
+
+@on("sge")
+def test_somebody_elses_qdel_on_grid_engine_shows_only_as_a_kill(site):
+    site.configure(grace="10s")
+    job = site.submit("--", "sleep", "100")
+    subprocess.run(["qdel", id_once_running(site, job)], check=True)
+    assert outcome(site.finished(job)) == ("failed", "signal", 137)
 
 
 @on("lsf")

@@ -93,7 +93,7 @@ class Cluster:
             while waiting and len(running) < min(job["throttle"] or SLOTS, SLOTS):
                 self.write(number, f"state.{waiting[0]}", {"phase": "running"})
                 running.append(Run(self, job, waiting.pop(0)))
-            time.sleep(0.1)
+            time.sleep(0.25)
             processes = process_table()
             running = [run for run in running if run.goes_on(processes, str(run.index) in deleted)]
 
