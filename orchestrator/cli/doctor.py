@@ -249,7 +249,7 @@ class Doctor:
 
     async def _until(self, job_id: str, *states: State) -> Record:
         """The job's record, once it is in one of these states or our patience has run out."""
-        deadline, pause = anyio.current_time() + self._patience, 0.05
+        deadline, pause = anyio.current_time() + self._patience, 0.2
         while True:
             record: Record = json.loads(await _orch("show", "--json", job_id))
             if record["state"] in FINAL:
@@ -257,7 +257,7 @@ class Doctor:
             if record["state"] in states or anyio.current_time() >= deadline:
                 return record
             await anyio.sleep(pause)
-            pause = min(pause * 1.3, 2)
+            pause = min(pause * 1.5, 2)
 
     async def clear_up(self) -> None:
         with suppress(OrchError):

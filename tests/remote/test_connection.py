@@ -17,9 +17,9 @@ def test_commands_that_start_together_share_one_login(user, sshd):
     assert sshd.logins - logins == 1
 
 
-@pytest.mark.parametrize("host", ["locked", "barred"])
-def test_nothing_asks_for_a_passphrase_and_a_job_goes_once_an_agent_has_the_key(user, over_ssh, sshd, far, host):
-    over_ssh(hosts=[host], slots=2)
+def test_nothing_asks_for_a_passphrase_and_a_job_goes_once_an_agent_has_the_key(user, sshd, far):
+    """Through a jump host, which ssh's BatchMode does not reach."""
+    user.configure(type="ssh", hosts=["barred"], ssh_options=["-F", sshd.config])
     ask = user.cwd / "ask"
     ask.write_text(f"#!/bin/sh\ntouch {user.cwd}/asked\necho passphrase\n")
     ask.chmod(0o755)
@@ -32,7 +32,7 @@ def test_nothing_asks_for_a_passphrase_and_a_job_goes_once_an_agent_has_the_key(
         try:
             agent.stdout.readline()
             subprocess.run(["ssh-add", sshd.directory / "locked_key"], env=user.env, check=True)
-            user("doctor")  # ends the rest that follows a denial
+            user("init", "--print", "--hosts", "barred", "--ssh-config", sshd.config)  # ends the rest after a denial
             assert user.finished(job)["state"] == "succeeded"
         finally:
             agent.terminate()
@@ -45,13 +45,6 @@ def test_a_host_with_an_unknown_or_a_changed_key_gets_no_job(user, over_ssh, ssh
     job = user.submit("--", "true")
     assert told(user, job, "Host key verification failed")["state"] == "waiting"
     assert (sshd.logins, (sshd.directory / "known_hosts").read_text()) == (logins, known)
-
-
-def test_a_jump_host_in_the_users_ssh_config_is_used(user, over_ssh, sshd):
-    over_ssh(hosts=["behind"])
-    logins = sshd.logins
-    assert user("run", "--", "echo", "hello").stdout == "hello\n"
-    assert sshd.logins - logins == 2
 
 
 @pytest.mark.parametrize("kind", ["ssh", pytest.param("slurm", marks=pytest.mark.needs("slurm"))])

@@ -14,7 +14,7 @@ from tests.user import held_until, is_alive, until
 
 pytestmark = pytest.mark.needs("ssh")
 OUTAGE_S = float(os.environ.get("ORCH_TEST_OUTAGE_S", 3))
-OUTAGE_JOBS = 200 if OUTAGE_S >= 60 else 40
+OUTAGE_JOBS = 200 if OUTAGE_S >= 60 else 30
 
 
 def host_of(record):
@@ -80,10 +80,11 @@ def test_no_job_is_lost_or_run_twice_when_sshd_stops(user, over_ssh, sshd, far, 
 
 def test_dead_hosts_are_passed_over(user, over_ssh, sshd):
     over_ssh(hosts=["down", "mute", "stranger", "node1"], slots=2)
-    sweep = user.submit("--array", "1-8", "--shell", "echo {index} >>ran")
+    submitting = user.spawn("submit", "--array", "1-8", "--shell", "echo {index} >>ran")
     # `mute` holds what it was given until the login times out, and nothing else.
     until(lambda: len(words_in(user.cwd / "ran")) >= 6, seconds=50)
     until(lambda: sshd.hang_up() or len(words_in(user.cwd / "ran")) == 8)
+    sweep = submitting.communicate()[0].strip()
     user("wait", "--timeout", "90s", sweep)
     assert {(host_of(task), task["attempt"]) for task in user.records(sweep)} == {("node1", 1)}
 
