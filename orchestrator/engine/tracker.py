@@ -116,9 +116,9 @@ def _landed(board: Board, ledger: Ledger, edit: Edit) -> None:
 
 def mark_if_failed(ledger: Ledger, position: int, task: Task) -> None:
     """Whoever first learns of a failure writes the end markers. A job that was refused has none."""
-    if task.state in (State.FAILED, State.CANCELLED) and (task.cause is not Cause.REJECTED or task.native_id):
-        if task.started_at or not ledger.job.is_sweep:
-            markers.mark_failure(ledger.job.task_workspace(position), task.exit_code or (143 if task.cancel else None))
+    spoiled = task.state in (State.FAILED, State.CANCELLED) and (task.cause is not Cause.REJECTED or task.native_id)
+    if spoiled and (task.started_at or not ledger.job.is_sweep):
+        markers.mark_failure(ledger.job.task_workspace(position), task.exit_code or (143 if task.cancel else None))
 
 
 def _order(board: Board, site: Site, job_id: int, position: int, task: Task, action: Action, now: float) -> None:

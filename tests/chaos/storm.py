@@ -80,7 +80,7 @@ class Servers:
         return family
 
     def resume_node(self):
-        """As an admin would. Slurm drains it when a killed controller gives out an id again, or a log cannot be made."""
+        """As an admin would. Slurm drains it when a killed controller gives out an id again."""
         argv = ["scontrol", "update", "NodeName=ALL", "State=RESUME"]
         with suppress(subprocess.TimeoutExpired):
             subprocess.run(argv, env=self.env, capture_output=True, timeout=5)

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.client import records, references
@@ -61,11 +62,14 @@ def store(user, target):
         tasks = records.task_records(ledger) if ledger.job.is_sweep else ()
         listed[:0] = [records.record(references.Target(ledger)), *tasks]
     # Nothing reads these once a job has started, and the scheduler here starts none.
-    for pattern in ("daemon/*.sock", "work/**/job-*", "work/**/.orch.env", "work/**/.scheduler.*", "**/.orch.log"):
+    for pattern in ("daemon/*.sock", "work/**/job-*", "work/**/.orch.env", "work/**/.scheduler.*"):
         for path in user.home.glob(pattern):
             path.unlink()
     root, boot = str(user.home.parent), Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     copy_replacing(user.home, target / "home", {root: ROOT, boot: "0" * len(boot), boot[:8]: "0" * 8})
+    for directory, _, _ in os.walk(target, topdown=False):
+        with suppress(OSError):
+            os.rmdir(directory)  # as git would, if it is empty
     (target / "records.jsonl").write_text("".join(f"{each.as_json()}\n" for each in listed).replace(root, ROOT))
 
 
