@@ -71,7 +71,7 @@ def _gather(board: Board, site: Site, ledger: Ledger, position: int, task: Task,
     )
     if task.state is State.SUBMITTING and task.submitter and task.submitter != process.own_identity():
         # Past its time limit a submitter no longer counts, even if it lives. The claim keeps that safe.
-        in_time = board.now() - (task.submitted_at or 0) < site.profile.command_timeout + 30
+        in_time = abs(board.now() - (task.submitted_at or 0)) < site.profile.command_timeout + 30
         seen.submitter_alive = in_time and process.is_alive(task.submitter) is not False
         if seen.submitter_alive:
             return seen

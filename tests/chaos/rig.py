@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from collections import Counter
 from contextlib import contextmanager, suppress
 from itertools import zip_longest
@@ -156,6 +157,7 @@ class Rig:
                 while not calm.wait(self.dice.uniform(0, pause)):
                     trouble()
             except Exception as error:
+                traceback.print_exc()  # at once, as the run may now stall
                 errors.append(error)
 
         threads = [threading.Thread(target=repeat, args=pair) for pair in troubles]

@@ -195,12 +195,23 @@ def retry_what_slurm_removed(rig):
     return len(removed)
 
 
+@contextmanager
+def kept_on_failure(directory, *folders):
+    """Copies what would vanish with the mounts and the servers."""
+    try:
+        yield
+    except BaseException:
+        subprocess.run(["tar", "-cf", directory / "kept.tar", "-C", directory, *folders], check=False)
+        raise
+
+
 def storm(directory, jobs, seed=0, pause=40):
     directory = Path(directory)
     with (
         small_disk(directory / "home", 32 + jobs // 20),  # first, or Slurm's nodes would not see it
         Servers(directory / "bed").running() as servers,
         Rig(directory, CONFIG.format(root=servers.root), seed) as rig,
+        kept_on_failure(directory, "home", "bed/slurm"),
     ):
         rig.env["SLURM_CONF"] = servers.env["SLURM_CONF"]
         with rig.troubled((servers.resume_node, 5)):
