@@ -25,15 +25,18 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", f"needs(*names): any of {', '.join((*PARTS, *_HOW))}")
     _present.update(filter(shutil.which, PROGRAMS))
-    if os.geteuid():
-        return  # the testbed is root's
-    # Only ever the testbed's schedulers: a real one that this machine knows is left alone.
+    if os.geteuid() == 0:  # the testbed is root's
+        _present.update(("root", *join_testbed()))
+
+
+def join_testbed():
+    """Points this process at the parts that are up, and names them. A real scheduler of this machine is left alone."""
     up = [part for part in PARTS if Path(os.environ.get("TESTBED_DIR", "/var/tmp/testbed"), part).is_dir()]
-    _present.update(("root", *up))
     if up:
         script = 'eval "$("$0" env "$@")" && env -0'
         listing = subprocess.run(["bash", "-c", script, TESTBED, *up], capture_output=True, text=True, check=True)
         os.environ.update(entry.split("=", 1) for entry in listing.stdout.split("\0") if entry)
+    return up
 
 
 def pytest_runtest_setup(item):

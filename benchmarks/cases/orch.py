@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -91,10 +90,12 @@ def local() -> Result:
     return _start_to_end(1000, like_jobs(1000))
 
 
-def watch_ends(options: str, lead: float = 2) -> Result:
+def notice(files: str) -> Result:
     """From each job's last act until its event is read from `orch events -f`."""
+    root = f'workspace_root = "{os.environ["TESTBED_FS_LOGIN"]}"' if files == "network" else ""
+    begin(f'[backends.it]\ntype = "slurm"\n{root}\n')
     with subprocess.Popen(["orch", "events", "-f"], stdout=subprocess.PIPE) as events, Meter() as meter:
-        ids = shell(f"orch submit {options} {job_list({'command': c} for c in stamp_commands(lead))}").split()
+        ids = shell(f"orch submit -b it {job_list({'command': c} for c in stamp_commands())}").split()
         seen = {}
         for line in events.stdout or ():
             now, event = time.time(), json.loads(line)
@@ -104,12 +105,6 @@ def watch_ends(options: str, lead: float = 2) -> Result:
             if len(seen) == STAMPS:
                 events.terminate()
     return meter.notice(seen)
-
-
-def notice(files: str) -> Result:
-    root = f'workspace_root = "{os.environ["TESTBED_FS_LOGIN"]}"' if files == "network" else ""
-    begin(f'[backends.it]\ntype = "slurm"\n{root}\n')
-    return watch_ends("-b it")
 
 
 def hold(count: str) -> Result:
@@ -149,7 +144,7 @@ def commands(count: str) -> Result:
 
 def stop_daemon() -> None:
     if "ORCH_HOME" in os.environ:
-        print(shell("orch daemon stop"), end="", file=sys.stderr)
+        shell("orch daemon stop")
 
 
 if __name__ == "__main__":
