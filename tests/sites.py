@@ -16,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 
@@ -41,7 +42,7 @@ _LISTINGS = {
 }
 _NOT_MODULES = ("..", "__pycache__")
 _GUEST = "testbed"
-_AS_GUEST = ["setpriv", f"--reuid={_GUEST}", f"--regid={_GUEST}", "--init-groups"]
+AS_GUEST = ["setpriv", f"--reuid={_GUEST}", f"--regid={_GUEST}", "--init-groups"]
 
 
 def on(*kinds):
@@ -118,7 +119,7 @@ class Site(User):
         self.env |= {"PYTHONPATH": str(packages), "USER": _GUEST, "LOGNAME": _GUEST}
         for script in metadata.distribution("orch-hpc").entry_points.select(group="console_scripts"):
             code = f"import sys; sys.argv[0] = {script.name!r}; from {script.module} import {script.attr} as main"
-            argv = [*_AS_GUEST, python, "-Pc", f"{code}; sys.exit(main())"]
+            argv = [*AS_GUEST, python, "-Pc", f"{code}; sys.exit(main())"]
             handover = shlex.join(["chown", "-Rf", f"{_GUEST}:", str(self.cwd)])
             (self.commands / script.name).write_text(f'#!/bin/sh\n{handover}\nexec {shlex.join(argv)} "$@"\n')
             (self.commands / script.name).chmod(0o755)
@@ -134,8 +135,8 @@ def _installed_paths(distribution):
                 yield from _installed_paths(needed)
 
 
-@pytest.fixture(scope="session")
-def readable_python():
+@contextmanager
+def python_for_guests():
     """An interpreter, and a copy of our packages, for an account that may be able to read neither of root's."""
     packages = Path(tempfile.mkdtemp(prefix="orch-packages-"))
     shutil.copytree(Path(orchestrator.__file__).parent, packages / "orchestrator")
@@ -149,11 +150,19 @@ def readable_python():
     usable = [
         p
         for p in candidates
-        if subprocess.run([*_AS_GUEST, "env", p, "-c", fits], cwd="/", stderr=subprocess.DEVNULL).returncode == 0
+        if subprocess.run([*AS_GUEST, "env", p, "-c", fits], cwd="/", stderr=subprocess.DEVNULL).returncode == 0
     ]
     assert usable, f"the account {_GUEST} can run none of {candidates}"
-    yield usable[0], packages
-    shutil.rmtree(packages)
+    try:
+        yield usable[0], packages
+    finally:
+        shutil.rmtree(packages)
+
+
+@pytest.fixture(scope="session")
+def readable_python():
+    with python_for_guests() as found:
+        yield found
 
 
 @pytest.fixture(scope="session")

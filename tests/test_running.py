@@ -1,8 +1,10 @@
 """The options that say how a command runs, and `orch run` itself."""
 
+import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -76,6 +78,13 @@ def test_a_node_that_lacks_what_the_job_needs_runs_nothing_and_says_what(site):
     for name, record in unfit.items():
         assert (record["cause"], record["attempt"], output(record)) == ("rejected", 1, b"")
         assert name.encode() in output(record, ".stderr")
+
+
+@on("local")
+def test_peak_memory_includes_what_was_freed_between_two_samples(site):
+    program = "import time; data = b'x' * 100 * 2**20; del data; time.sleep(3)"
+    run = site("run", "--json", "--mem", "1G", "--", sys.executable, "-c", program)
+    assert 100 <= json.loads(run.stdout)["peak_memory_mib"] < 200
 
 
 @on("slurm")
