@@ -175,7 +175,8 @@ def use(rig, jobs):
         return {"failures": dice.choice([0] * 9 + [1]), "seconds": dice.choice([0, 0, 0.2, 2])}
 
     while (missing := jobs - len(rig.accepted)) > 0:
-        options = "-b", dice.choice(["cluster", "cluster", "lab", "cramped"]), "--retries", 5
+        # A killed controller lists some ended jobs as running, and keeps their CPUs, until their time limit.
+        options = "-b", dice.choice(["cluster", "cluster", "lab", "cramped"]), "--retries", 8, "--time", "1m"
         batch = rig.submit_many([rig.task(**habits()) for _ in range(min(BATCH, missing))], *options)
         if batch:
             rig.submit(*options, after=batch[0], **habits())
