@@ -131,7 +131,7 @@ class Backend(ABC):
         aside = f"{directory.removesuffix('.spent')}.spent"
         with suppress(OSError):
             os.rename(directory, aside)
-        await anyio.to_thread.run_sync(shutil.rmtree, aside, True)
+        await anyio.to_thread.run_sync(shutil.rmtree, aside, True, abandon_on_cancel=True)
 
     async def serve(self, check_doorbell: Callable[[], None]) -> None:
         """Runs beside the daemon. It may call `check_doorbell` when it knows of news."""

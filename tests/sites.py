@@ -80,7 +80,7 @@ class Site(User):
 
     def configure(self, **profile):
         """Adds to what the site needs."""
-        ssh = {"ssh_options": ["-F", os.environ.get("TESTBED_SSH_CONFIG")]}
+        ssh = {"ssh_options": ["-F", os.environ.get("TESTBED_SSH_CONFIG", os.devnull)]}
         pool = {"type": "ssh", "hosts": ["node1", "node2"], "slots": SLOTS, **ssh}
         own = {
             "local": {"slots": SLOTS},
