@@ -253,6 +253,8 @@ def _parse_signal(text: str) -> tuple[str, int]:
     name = name.upper().removeprefix("SIG")
     if not at or f"SIG{name}" not in Signals.__members__:
         raise UsageError(f"{text[:80]!r} is not a signal and a time. Write it as USR1@5m.")
+    if name in ("KILL", "STOP"):
+        raise UsageError(f"no program can handle {name}, so it is no warning. Use one such as USR1.")
     return name, parse_time_limit(lead)
 
 
