@@ -17,7 +17,7 @@ from orchestrator.system import files
 POLL_S = 0.1
 IDLE_POLL_S = 0.5  # while nothing runs
 WATCH_BUDGET = 256  # workspaces
-_RING = re.compile(r"(\d{1,18})(?:\.(\d{1,9})\.\d+\.(started|ended))?")
+_RING = re.compile(r"(\d{1,18})(?:\.(\d{1,9}(?:,\d{1,9})*)\.\d+\.(started|ended))?")
 _HOT_S = 5
 # watchfiles wakes once a step, whether or not anything happens. The short step costs about 2% of a core.
 _SHORT_STEP_MS, _LONG_STEP_MS = 2, 40
@@ -72,7 +72,9 @@ class Bells:
                     if not ring[2] or job_id not in board.jobs or board.jobs[job_id].job.submitter:
                         board.to_read.append(job_id)
                     if ring[2]:
-                        board.mark(job_id, [int(ring[2])], END_ANNOUNCED if ring[3] == "ended" else CLAIM_ONLY)
+                        board.mark(
+                            job_id, map(int, ring[2].split(",")), END_ANNOUNCED if ring[3] == "ended" else CLAIM_ONLY
+                        )
             if names:
                 self._stir()
                 board.wake()

@@ -5,7 +5,6 @@ journal is out, and `events/cursors` is only a short cut to that.
 """
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -43,7 +42,7 @@ class Publisher:
         self.settings = settings
         self.changed: set[int] = set()  # jobs with news for clients; whoever tells them clears it
         self.listeners: list[Callable[[list[Event]], None]] = []
-        self._pending: dict[int, deque[Change]] = {}
+        self._pending: dict[int, list[Change]] = {}  # an empty deque would take ten times the memory
         self._unsettled: set[int] = set()
         self._recover()
         board.listeners.append(self._observe)
@@ -56,17 +55,17 @@ class Publisher:
     def _welcome(self, job_id: int) -> None:
         """A job with no entry yet has its first event to give, and one that was postponed may be due to settle."""
         if job_id not in self.board.jobs or job_id not in self._pending:  # a job not in hand is read from its start
-            self._pending[job_id] = deque()
+            self._pending[job_id] = []
 
     def _observe(self, ledger: Ledger, change: Change) -> None:
         job_id = ledger.job.id
         if change.entry.settled:
             # It stays pending, as a crash may have left its journal in `active/`.
-            self._pending[job_id] = deque()
+            self._pending[job_id] = []
             self._revisions[job_id] = max(change.offset * _REVISIONS_A_BYTE, self._revisions.get(job_id, 0))
             return
         self.changed.add(job_id)
-        pending = self._pending.setdefault(job_id, deque())
+        pending = self._pending.setdefault(job_id, [])
         if (change.offset + 1) * _REVISIONS_A_BYTE > self._revisions.get(job_id, -1):
             pending.append(change)
 
@@ -112,8 +111,7 @@ class Publisher:
         for job_id, taken in done:
             changes = self._pending.pop(job_id)
             if taken < len(changes):
-                for _ in range(taken):
-                    changes.popleft()
+                del changes[:taken]
                 self._pending[job_id] = changes
             else:
                 self._unsettled.add(job_id)
