@@ -3,7 +3,7 @@
 # Runs one attempt of one task: claim, start, watch, record. Markers are written with builtins alone, and utilities
 # are called through `command -p`, because PATH is the job's.
 
-o_child='' o_ticker='' o_stop='' o_signalled=''
+o_child='' o_ticker='' o_stop='' o_signalled='' o_quick=''
 o_make_ahead=1
 
 # o_claim_slot SLOT: fails if anybody has claimed the slot before, or its directory is gone.
@@ -29,7 +29,7 @@ o_clear() {
 }
 
 # The doorbell may be out of the node's sight.
-o_ring() { true 2>/dev/null >"$o_bell/$o_bell_name.$o_attempt.$1" || true; }
+o_ring() { true 2>/dev/null >"$o_bell/$o_job.${2:-$o_position}.$o_attempt.$1" || true; }
 
 o_put_aside_last_attempt() {
   [ -f "$o_workspace/.attempts/current" ] && read -r o_last <"$o_workspace/.attempts/current" || o_last=1
@@ -70,7 +70,7 @@ o_start() {
   for o_name in .app_wrapper_started .stdout .stderr; do o_clear "$o_workspace/$o_name"; done
   # An attempt that cannot be recorded must not run.
   true >"$o_workspace/.app_wrapper_started" && o_persist o_record_start || return
-  o_ring started
+  [ -n "$o_quick" ] || o_ring started
 }
 
 o_not_found() {
@@ -161,7 +161,7 @@ o_finish() {
   fi
   o_check_ending_signals
   o_persist o_record_end
-  o_ring ended
+  [ -n "$o_lane" ] || o_ring ended
 }
 
 # o_run COMMAND...: called by a task's own function, which has set o_id, o_attempt, o_workspace and the like.
@@ -206,17 +206,19 @@ o_main() {
   . "$o_environment"
   o_prepare
   o_probe_env
-  o_load_block "$1"
-  "o_task_$1"
+  o_task "$1"
   o_stop_ticker
   exit "$o_code"
 }
 
-o_load_block() {
-  [ -n "$o_blocks" ] && [ "${o_block-}" != $(($1 / o_block_size)) ] || return 0
-  o_block=$(($1 / o_block_size))
-  # shellcheck disable=SC1090
-  . "$o_blocks$o_block"
+# o_task SLOT: each block of tasks takes the names of the one before, as a shell with many functions is slow.
+o_task() {
+  if [ -n "$o_blocks" ] && [ "${o_block-}" != $(($1 / o_block_size)) ]; then
+    # shellcheck disable=SC1090
+    . "$o_blocks$(($1 / o_block_size))" || return
+    o_block=$(($1 / o_block_size))
+  fi
+  "o_task_$(($1 % o_block_size))"
 }
 
 # Makes the workspaces of this task of a sweep and of the next few, so that quick tasks share one mkdir.
@@ -227,8 +229,7 @@ o_make_workspaces() (
   [ -n "$o_sweep_root" ] && cd "$o_sweep_root" || exit
   o_next=$o_slot
   while [ "$o_next" -lt $((o_slot + o_make_ahead)) ] && [ "$o_next" -lt "$o_size" ]; do
-    o_load_block "$o_next"
-    "o_task_$o_next"
+    o_task "$o_next"
     o_next=$((o_next + 1))
   done
   # shellcheck disable=SC2086 # Only digits and slashes.

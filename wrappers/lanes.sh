@@ -22,33 +22,60 @@ o_share_gpus() {
 # Without a time limit, a task is expected to take as long as the longest so far.
 o_next_task_fits() {
   [ -n "$o_pack_time" ] && [ "$o_done" -gt 0 ] || return 0
-  o_clock
-  [ $((o_now - o_began)) -le "$o_longest" ] || o_longest=$((o_now - o_began))
   [ $((o_now - o_opened + (${o_time:-0} ? ${o_time:-0} * 100 : o_longest) + 100)) -lt $((o_pack_time * 100)) ]
 }
 
+o_tell_ends() {
+  [ -z "$o_news" ] || o_ring ended "${o_news#,}"
+  o_news='' o_rung=$o_now
+}
+
+# At a tick, for a task that was expected to be quick.
+o_tell_all() {
+  o_tell_ends
+  o_ring started
+  o_quick=
+}
+
+# Quick tasks share one ring of the doorbell, and none is made for their starts.
+o_after_task() {
+  o_clock
+  o_took=$((o_now - o_began)) o_began=$o_now o_done=$((o_done + 1)) o_news=$o_news,$o_position o_quick=''
+  o_longest=$((o_took > o_longest ? o_took : o_longest)) o_make_ahead=$((o_done < 100 ? o_done : 100))
+  [ "$o_took" -ge 10 ] || o_quick=yes
+  [ $((o_now - o_rung)) -lt 20 ] && [ -n "$o_quick" ] && [ "${#o_news}" -lt 200 ] || o_tell_ends
+}
+
+# A hint that spares a lane from trying every slot. All below it are claimed.
+o_skip_to_hint() {
+  read -r o_hint 2>/dev/null <"${o_claims}next" || return 0
+  case $o_hint in '' | 0* | *[!0-9]*) ;; *) [ "$o_hint" -le "$o_next" ] || o_next=$o_hint ;; esac
+}
+
 o_work() {
-  o_next=0 o_done=0 o_longest=0
+  o_next=0 o_done=0 o_longest=0 o_news='' o_rung=0
   o_prepare
   case $o_warn_signal in INT | QUIT) o_probe_env ;; esac
   [ -z "$o_gpus" ] || o_share_gpus
-  while [ "$o_next" -lt "$o_size" ] && [ -z "$o_stop" ] && o_next_task_fits; do
+  o_clock
+  o_began=$o_now
+  while [ "$o_next" -lt "$o_size" ] && [ -z "$o_stop" ]; do
     o_next=$((o_next + 1))
-    if o_claim_slot $((o_next - 1)); then
-      # A hint that spares the other lanes from trying every slot. All below it are claimed.
-      [ $((o_next % 16)) -ne 0 ] || echo "$o_next" 1<>"${o_claims}next"
-      o_clock
-      o_began=$o_now
-      o_load_block "$o_slot"
-      "o_task_$o_slot" || break
-      o_done=$((o_done + 1))
-      o_make_ahead=$((o_done < 100 ? o_done : 100))
-    elif [ ! -e "$o_claim" ] && ! o_can_create; then
+    if [ -e "$o_claims$((o_next - 1))" ]; then
+      [ $((o_next % 16)) -ne 0 ] || o_skip_to_hint
+    elif ! o_next_task_fits; then
       break
-    elif read -r o_hint 2>/dev/null <"${o_claims}next"; then
-      case $o_hint in '' | 0* | *[!0-9]*) ;; *) [ "$o_hint" -le "$o_next" ] || o_next=$o_hint ;; esac
+    elif o_claim_slot $((o_next - 1)); then
+      [ $((o_next % 16)) -ne 0 ] || echo "$o_next" 1<>"${o_claims}next"
+      o_task "$o_slot" || break
+      o_after_task
+    elif [ -e "$o_claim" ] || o_can_create; then
+      o_skip_to_hint
+    else
+      break
     fi
   done
+  o_tell_ends
   o_stop_ticker
 }
 

@@ -24,9 +24,9 @@ o_start_ticker() {
 o_stop_ticker() { [ -z "$o_ticker" ] || kill -s KILL "$o_ticker" 2>/dev/null; }
 
 o_begin_watch() {
-  o_warned=0 o_peak_kib=0 o_elapsed=0 o_ticks=0 o_next_sample=1 o_kill_at='' o_now='' o_heard='' o_sent=''
+  o_warned=0 o_peak_kib=0 o_elapsed=0 o_ticks=0 o_next_sample=1 o_kill_at='' o_heard='' o_sent=''
   [ -n "$o_time$o_memory_kib$o_scheduled$o_lane" ] || return 0
-  o_clock
+  [ -n "$o_lane" ] && [ -z "$o_time" ] || o_clock # a lane has just read it
   o_start_ticker
 }
 
@@ -108,8 +108,9 @@ o_on_stop() {
 }
 
 o_tick() {
-  o_ticks=$((o_ticks + 1)) o_before=$o_now
+  o_ticks=$((o_ticks + 1)) o_before=${o_now-}
   o_clock
+  [ -z "$o_quick" ] || o_tell_all
   o_step=$((o_now - ${o_before:-$o_now}))
   # A long gap means that the job was suspended, which does not count against it.
   o_elapsed=$((o_elapsed + (o_step > 1000 ? 100 : o_step)))
@@ -117,6 +118,7 @@ o_tick() {
   [ ! -e "$o_claim.stop" ] || o_end_command stopped TERM 3
   if [ -n "$o_warn_at" ] && [ "$o_warned" = 0 ] && [ "$o_elapsed" -ge $((o_warn_at * 100)) ]; then o_warn; fi
   if [ -n "$o_time" ] && [ "$o_elapsed" -ge $((o_time * 100)) ]; then o_end_command timeout TERM 6; fi
+  [ "$o_elapsed" -ge 50 ] || return 0 # a lane's tick may come just after a task's start
   if [ -n "$o_memory_kib" ] || [ "$o_ticks" -ge "$o_next_sample" ]; then o_sample_memory; fi
 }
 

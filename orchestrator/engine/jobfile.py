@@ -15,7 +15,7 @@ from orchestrator.core.resources import Resources
 from orchestrator.core.text import quote
 from orchestrator.store import markers
 
-BLOCK_SIZE = 500
+BLOCK_SIZE = 200
 _HEAD_START_S = 10  # on a scheduler's KILL, so that the command gets TERM and its end is recorded
 
 
@@ -68,6 +68,8 @@ def render(launch: Launch, backend: Backend, request: Request) -> dict[str, str]
     """Paths with their content. The job file comes first."""
     packed = launch.travel is Travel.PACKED
     settings = _settings(launch, backend) | backend.traits.presets
+    if packed:
+        settings["o_reset"] = None  # it would cost each task a third more
     tasks = list(_task_functions(launch, backend))
     own_id = (launch.travel is Travel.ARRAY and backend.traits.own_element_id) or backend.traits.own_id
     parts = [
@@ -187,8 +189,8 @@ def _task_functions(launch: Launch, backend: Backend) -> Iterator[str]:
             else:
                 place = f"o_workspace={quote(backend.there(job.workspace))}"
                 run = _run(launch, backend, job, {})
-                body = f"o_id={job.id} o_bell_name={job.id}.0 o_attempt={attempt} {place}\n  {run}"
-            yield f"o_task_{slot}() {{ {body}; }}\n"
+                body = f"o_id={job.id} o_job={job.id} o_position=0 o_attempt={attempt} {place}\n  {run}"
+            yield f"o_task_{slot % BLOCK_SIZE}() {{ {body}; }}\n"
             slot += 1
 
 
@@ -200,7 +202,7 @@ def _sweep_function(launch: Launch, backend: Backend) -> str:
     exports = " ".join(f'ORCH_VALUE_{n}="${{{n + 3}}}"' for n in range(1, len(job.columns) + 1))
     return (
         "o_sweep_task() {\n"
-        f"  o_id={job.id}.$2 o_bell_name={job.id}.$1 o_attempt=$3 o_workspace=$o_sweep_root/$(($1 / 1000))/$2\n"
+        f"  o_id={job.id}.$2 o_job={job.id} o_position=$1 o_attempt=$3 o_workspace=$o_sweep_root/$(($1 / 1000))/$2\n"
         f'  export ORCH_INDEX="$2" {exports}\n'
         f"  {_run(launch, backend, job, variables)}\n"
         "}\n"
