@@ -141,7 +141,7 @@ def _async_each(operation: _Operation[P, T]) -> Callable[Concatenate["AsyncClien
             while (batch := await anyio.to_thread.run_sync(stepper.step, abandon_on_cancel=True)) is not None:
                 for item in batch:
                     yield item
-                if link.patience:
+                if link.patience and not batch:
                     with anyio.move_on_after(link.patience):
                         await news.wait()
                 news = anyio.Event()

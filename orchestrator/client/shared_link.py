@@ -127,6 +127,7 @@ class Extension(Link):
         return changed
 
     def forget(self, job_ids: Collection[int]) -> None:
+        self.patience = 0  # these may have been the last, and then no news will come
         self._keys.difference_update(job_ids)
         self._exchange.remove(self, job_ids)
 

@@ -26,7 +26,8 @@ from orchestrator.system import files
 
 MOST_EVENTS_AN_ENTRY = 50_000  # more tasks that change alike give one event between them
 _REVISIONS_A_BYTE = 2**17
-_EVENTS_A_WRITE = 2000
+_EVENTS_A_WRITE = 400
+_WRITES_A_STEP = 20  # a backlog of changes sets the peak of memory
 _CHECKPOINT_BYTES = 2**18
 _encoder = msgspec.json.Encoder()
 
@@ -90,9 +91,14 @@ class Publisher:
         self._intact = True
 
     def publish(self) -> None:
-        """Writes a batch of events, and settles the jobs that have no more to give."""
+        """Writes events, and settles the jobs that have no more to give."""
         if not self._intact:
             self._recover()
+        for _ in range(_WRITES_A_STEP):
+            if self._pending:
+                self._publish_batch()
+
+    def _publish_batch(self) -> None:
         batch: list[Event] = []
         done: list[tuple[int, int]] = []
         for job_id, changes in self._pending.items():

@@ -16,6 +16,7 @@ import pytest
 
 from orchestrator.api import AsyncClient, Client, JobOptions, NoSuchJobError, RefusedError, RetryOptions, UsageError
 from orchestrator.client import options
+from orchestrator.client.shared_link import Extension
 from tests.daemon.doors import OK, PATIENCE, ROOT, blocks, gated
 from tests.user import until
 
@@ -115,7 +116,7 @@ def test_many_waits_need_few_threads_and_descriptors_and_outlive_the_daemon(user
         jobs = await orch.submit_many([["true"]] * 400, after=parent)
 
         async def wait(job):
-            states.append((await orch.wait(job, timeout=PATIENCE)).state)
+            states.append((await orch.wait(job)).state)
 
         async with anyio.create_task_group() as waits:
             for job in jobs:
@@ -152,6 +153,24 @@ def test_news_wakes_a_waiting_task_with_no_polling_and_a_cancel_leaves_the_job(u
             return await orch.wait(job)
 
     assert anyio.run(main, backend=loop).state == "succeeded"
+
+
+def test_an_end_that_is_seen_before_its_news_arrives_ends_the_wait(user, api, monkeypatch):
+    job, ask = api.submit(["true"], after=api.submit(gated())), Extension.changes
+
+    def ask_then_end(link, timeout):
+        changed = ask(link, timeout)
+        api.cancel(job)
+        return changed
+
+    monkeypatch.setattr(Extension, "changes", ask_then_end)
+    monkeypatch.setattr(Extension, "hear", lambda *_: None)
+
+    async def main():
+        with anyio.fail_after(PATIENCE):
+            return await AsyncClient().wait(job)
+
+    assert anyio.run(main).state == "cancelled"
 
 
 def test_events_are_followed_from_before_any_daemon(user, api):
