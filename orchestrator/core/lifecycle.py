@@ -112,7 +112,8 @@ def _started(task: Task, recipe: Recipe, seen: Evidence, word: Word | None, now:
         return replace(task, last_word=word, reason=word.reason), (Action.CANCEL,)
     if not word or word.phase is not Phase.ENDED:
         return _listed(task, word), (Action.CANCEL,) if task.cancel else ()
-    if seen.scheduled and not word.cause and not word.exit_code and (twin := _twin(task, seen)):
+    # Whatever ended the copy that lost the claim says nothing of the one that runs.
+    if seen.scheduled and (twin := _twin(task, seen)):
         return replace(task, native_id=twin, answer=Answer.TWIN, last_word=None, gone_at=None, reason=""), ()
     task = _gone(task, word, now)
     # No late marker could change these.

@@ -60,7 +60,11 @@ class Servers:
             # Slurm's jobs find the node's view of the file system under the login node's path.
             as_node = f'mount --bind "$0/node" "$0/login" && exec "{TESTBED}" up slurm'
             self.run("unshare", "--mount", "sh", "-c", as_node, f"{self.root}/nonotify")
-            yield self
+            try:
+                yield self
+            finally:
+                for pid in self.sshd()[1:]:  # connections outlive their listener
+                    send(pid, signal.SIGTERM)
         finally:
             self.run(TESTBED, "down", "slurm", "ssh", "nonotify")
 

@@ -119,6 +119,7 @@ def test_trouble_with_the_scheduler_ends_no_job_and_uses_no_retry(tmp_path, trou
 
 
 @pytest.mark.needs("slurm", "ssh", "nonotify", "root")
+@pytest.mark.timeout(600)  # Slurm may sit on a job for minutes after its controller was killed
 def test_a_short_storm():
     # Sockets' paths must be short, which pytest's own directories are not.
     with tempfile.TemporaryDirectory(prefix="orch-chaos-") as directory:

@@ -46,7 +46,7 @@ def explore(seeds, seconds, workers):
             faults.update(struck)
             if error:
                 kind = re.sub(r"\(?\d.*", "", error)
-                if kind not in failures:
+                if len(failures.get(kind, ())) < 8:
                     print(f"seed {seed}: {error}", flush=True)
                 failures.setdefault(kind, []).append(seed)
             if totals["histories"] % 5000 == 0:

@@ -25,9 +25,9 @@ def test_the_promises_hold_under_any_mix_of_faults(seed, faults):
     assert history.run(seed, faults)[1] is None
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 12637])
 def test_a_seed_gives_one_history(seed):
-    assert history.run(seed)[0].world.trace == history.run(seed)[0].world.trace
+    assert len({tuple(history.run(seed)[0].world.trace) for _ in range(6)}) == 1
 
 
 @pytest.mark.parametrize(
