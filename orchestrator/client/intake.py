@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from orchestrator.client import references
 from orchestrator.client.options import RECIPE_KEYS, Options, amend, flag, given_variables
 from orchestrator.core import environments
-from orchestrator.core.errors import UsageError
+from orchestrator.core.errors import OrchError, UsageError
 from orchestrator.core.job import Environment, Job, Recipe
 from orchestrator.core.profile import Profile
 from orchestrator.core.resources import Resources
@@ -20,6 +20,7 @@ from orchestrator.store.config import Config
 from orchestrator.store.home import Home
 from orchestrator.store.ledger import Ledger, create_journal, header_line
 from orchestrator.system import process
+from orchestrator.system.entry import describe
 
 MAX_COMMAND_BYTES = 2**21  # Linux's usual limit on a command line
 MAX_NAME = 200
@@ -161,11 +162,21 @@ def store(home: Home, drafts: Iterable[Draft]) -> list[int]:
     drafts = list(drafts)
     ids = home.reserve_ids(len(drafts))
     for job_id, draft in zip(ids, drafts, strict=True):
-        job = numbered(home, draft, job_id)
-        if draft.rows:
-            from orchestrator.store.rows import save_rows
-
-            job = replace(job, row_blocks=save_rows(home, job_id, draft.rows))
-        # A flush for each of many jobs would double the time, and no crash of a process needs it.
-        create_journal(home, job, draft.lines, durable=len(drafts) == 1)
+        try:
+            # A flush for each of many jobs would double the time, and no crash of a process needs it.
+            _store_one(home, draft, job_id, durable=len(drafts) == 1)
+        except OSError as error:
+            if job_id == ids[0]:
+                raise
+            kept = f"The first {job_id - ids[0]} jobs ({ids[0]} to {job_id - 1}) are on record and will run"
+            raise OrchError(f"{describe(error)}. {kept}; the rest are not.") from None
     return list(ids)
+
+
+def _store_one(home: Home, draft: Draft, job_id: int, *, durable: bool) -> None:
+    job = numbered(home, draft, job_id)
+    if draft.rows:
+        from orchestrator.store.rows import save_rows
+
+        job = replace(job, row_blocks=save_rows(home, job_id, draft.rows))
+    create_journal(home, job, draft.lines, durable=durable)

@@ -45,7 +45,7 @@ def prepare(board: Board, site: Site, batch: Batch, travel: Travel) -> Launch:
     recipe, token = ledger.recipes[task.recipe], new_token(job.name)
     directory = job.task_workspace(position) if travel is Travel.ALONE else f"{site.work_root}/launches/{token}"
     if not recipe.portal:
-        for path in {directory, *(ledger.job.workspace for ledger, _ in batch)}:
+        for path in sorted({directory, *(ledger.job.workspace for ledger, _ in batch)}):
             files.make_private_directory(path)
     environment = ledger.environment(task.recipe)
     site.backend.environment = environment.inherited
