@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-import anyio
 from msgspec import Struct
 
 from orchestrator.backends.dialect import Request
@@ -14,6 +13,7 @@ from orchestrator.core.profile import Profile
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Outcome, Word
 from orchestrator.store import markers
+from orchestrator.system.removal import remove_tree
 
 
 class Traits(Struct, frozen=True, kw_only=True):
@@ -125,13 +125,11 @@ class Backend(ABC):
 
     async def discard(self, directory: str) -> None:
         """Removes the files of a launch that is over. A late copy of its job file then finds nothing to claim."""
-        import shutil
-
         # Out of reach first, or a late copy could claim a slot whose claim has just been removed.
         aside = f"{directory.removesuffix('.spent')}.spent"
         with suppress(OSError):
             os.rename(directory, aside)
-        await anyio.to_thread.run_sync(shutil.rmtree, aside, True, abandon_on_cancel=True)
+        await remove_tree(aside)
 
     async def serve(self, check_doorbell: Callable[[], None]) -> None:
         """Runs beside the daemon. It may call `check_doorbell` when it knows of news."""

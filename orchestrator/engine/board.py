@@ -4,7 +4,7 @@ import heapq
 import math
 import time
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -67,6 +67,8 @@ class Board:
         # Our tokens under way, with the looks that wait for them.
         self.launching: dict[str, list[tuple[int, int, int]]] = {}
         self.dependants: dict[int, set[int]] = {}
+        self.folding: Counter[int] = Counter()  # batches under way, by job
+        self.folders = anyio.CapacityLimiter(6)
         # By the token of a packed sweep's round:
         self.given_up: dict[str, Word] = {}
         self.ended_allocations: dict[str, int] = {}

@@ -146,7 +146,7 @@ def tend(board: Board, ledger: Ledger) -> None:
                 board.update(
                     job_id, [(0, 1)], WAITING_CODES + _QUEUED, lambda _, task: _unless_cancelled(task, board.now())
                 )
-        elif not (flying and flying[2].token == token) and token not in board.closing:
+        elif not (flying and flying[2].token == token) and token not in board.closing and not board.folding[ledger.job.id]:
             board.closing.add(token)
             board.spawn(_close, board, ledger, token)
 
@@ -226,13 +226,18 @@ async def _close(board: Board, ledger: Ledger, token: str) -> None:
     try:
         with board.guard(job.id):
             site = board.site(ledger, Task(recipe=len(ledger.recipes) - 1))
-            await site.backend.discard(f"{site.work_root}/launches/{token}")
+            directory = f"{site.work_root}/launches/{token}"
+            hurried = ledger.count(State.CANCELLED)  # somebody may be waiting for the cancel to end
+            if not hurried:
+                await site.backend.discard(directory)
             if not ledger.count(State.WAITING):
                 _remove_unused_workspaces(job.workspace)
             board.given_up.pop(token, None)
             board.ended_allocations.pop(token, None)
             if job.id in board.jobs:
-                board.commit(ledger, (), [Entry(board.now(), allocation=Allocation(token))])
+                closed = board.commit(ledger, (), [Entry(board.now(), allocation=Allocation(token))])
+                if closed and hurried:
+                    site.spent_directories.add(directory)
     finally:
         board.closing.discard(token)
         if job.id not in board.unread:

@@ -10,7 +10,7 @@ from orchestrator.core.evidence import Evidence
 from orchestrator.core.job import Answer, Task, Travel
 from orchestrator.core.lifecycle import Action
 from orchestrator.core.states import FINAL, IN_FLIGHT, Cause, Phase, State
-from orchestrator.engine import packs
+from orchestrator.engine import folding, packs
 from orchestrator.engine.board import CLAIM_ONLY, WITH_END, Board
 from orchestrator.engine.outputs import output_of
 from orchestrator.engine.site import Site
@@ -58,6 +58,9 @@ def look(board: Board, ledger: Ledger, depths: dict[int, int]) -> None:
             _landed(board, ledger, edit)
         elif edit.new.answer is Answer.TWIN and edit.old.answer is None:
             record_native_id(ledger.job, edit.first, edit.new)
+    if ledger.job.is_sweep:
+        succeeded = (edit.first for edit in edits if edit.new.state is State.SUCCEEDED)
+        folding.fold(board, job_id, list(map(ledger.job.task_workspace, succeeded)))
     for position, site, task, actions in deeds:
         for action in actions:
             _order(board, site, job_id, position, task, action, now)
@@ -108,10 +111,7 @@ def _landed(board: Board, ledger: Ledger, edit: Edit) -> None:
     site.cancelled_at.pop(place, None)
     if site.paused_as_full and edit.old.state is not State.SUBMITTING:
         site.submitting.due = min(site.submitting.due, board.now() + 1)
-    if edit.new.state is State.SUCCEEDED and ledger.job.is_sweep:
-        markers.fold(ledger.job.task_workspace(edit.first))
-    elif edit.new.state in FINAL:
-        mark_if_failed(ledger, edit.first, edit.new)
+    mark_if_failed(ledger, edit.first, edit.new)
 
 
 def mark_if_failed(ledger: Ledger, position: int, task: Task) -> None:
