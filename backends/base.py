@@ -58,6 +58,7 @@ class Backend(ABC):
         self.profile = profile
         self.environment = environment  # for the scheduler's clients: that of the newest job
         self.scratch = scratch  # a private directory for this back end's own files; it may not exist yet
+        self.remarks: list[str] = []  # for the daemon's log; they are taken after each query
 
     @abstractmethod
     async def submit(

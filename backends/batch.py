@@ -21,6 +21,7 @@ class BatchBackend(Backend):
     def __init__(self, dialect: Dialect, environment: Mapping[str, str], scratch: str) -> None:
         super().__init__(dialect.profile, environment, scratch)
         self.dialect = dialect
+        self.remarks = dialect.remarks
         self.traits = Traits(
             suffix=dialect.suffix,
             own_id=dialect.own_id,

@@ -68,6 +68,7 @@ class Dialect(ABC):
 
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
+        self.remarks: list[str] = []  # see Backend
         for name in profile.options:
             if name not in self.option_names:
                 raise OrchError(

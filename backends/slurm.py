@@ -172,7 +172,9 @@ class Slurm(Dialect):
                     ",".join(numbers),
                 ]
                 reply = yield Call(argv, env=_PLAIN_OUTPUT)
-                self._has_accounting = "storage is disabled" not in reply.stderr
+                if self._has_accounting and "storage is disabled" in reply.stderr:
+                    self._has_accounting = False
+                    self.remarks.append("Slurm has no accounting: a job that the queue forgets has only its markers.")
                 for native_id, name, word in _rows(reply.stdout, cluster):
                     # Ids wrap, and accounting lags: it only explains a job that the queue has let go.
                     if tokens.get(native_id) == name and word.phase is Phase.ENDED:

@@ -4,7 +4,6 @@ import argparse
 import os
 import signal
 import statistics
-import subprocess
 import sys
 from pathlib import Path
 
@@ -48,7 +47,6 @@ def main() -> int:
     peers = sorted({case.split()[0] for target in targets for case in target.cases} & rig.PEERS.keys())
     if _INSIDE not in os.environ:
         rig.install(peers)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", "orchestrator", "backends"], cwd=rig.ROOT, check=True)
         isolate()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cluster is taken down
     outcomes = compare(targets, arguments.rounds)

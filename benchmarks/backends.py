@@ -1,4 +1,4 @@
-"""Each real back end beside its raw commands: `python -m benchmarks.backends [KIND...]`, as root, with the testbed up."""
+"""Each real back end beside its raw commands: `python -m benchmarks.backends [KIND...]`. Needs the testbed."""
 
 import json
 import os

@@ -22,17 +22,23 @@ PEERS = {
 
 
 def _venv(tool: str) -> Path:
-    return ROOT / "benchmarks" / ".peers" / tool if tool in PEERS else Path(sys.prefix)
+    return ROOT / "benchmarks" / ".peers" / (tool if tool in PEERS else "orch")
+
+
+def _pip_install(venv: Path, *requirements: str | Path) -> None:
+    if not venv.exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    subprocess.run([venv / "bin" / "pip", "install", "--quiet", "psutil", *requirements], check=True)
+    (venv / "installed").touch()
 
 
 def install(peers: list[str]) -> None:
-    """All that needs the network: the peers, and the testbed's packages."""
+    """All that needs the network: the peers, Orch as users install it, and the testbed's packages."""
     for tool in peers:
-        if not ((venv := _venv(tool)) / "installed").exists():
+        if not (_venv(tool) / "installed").exists():
             print(f"installing {tool}", file=sys.stderr)
-            subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-            subprocess.run([venv / "bin" / "pip", "install", "--quiet", "psutil", *PEERS[tool]], check=True)
-            (venv / "installed").touch()
+            _pip_install(_venv(tool), *PEERS[tool])
+    _pip_install(_venv("orch"), "--constraint", ROOT / "constraints.txt", ROOT)
     with cluster():
         pass
 
@@ -67,8 +73,8 @@ def measure(case: str) -> dict[str, float]:
     programs = _venv(tool) / "bin"
     with cluster():
         env = {name: value for name, value in os.environ.items() if not name.startswith(("ORCH_", "PYTHON"))}
-        env |= {"PATH": f"{programs}:{env['PATH']}", "PYTHONPATH": str(ROOT), "TQDM_DISABLE": "1"}
+        env |= {"PATH": f"{programs}:{env['PATH']}", "TQDM_DISABLE": "1"}
         argv = [programs / "python", "-m", f"benchmarks.cases.{tool}", *arguments]
-        output = subprocess.run(argv, env=env, check=True, stdout=subprocess.PIPE, timeout=900).stdout
+        output = subprocess.run(argv, cwd=ROOT, env=env, check=True, stdout=subprocess.PIPE, timeout=900).stdout
     result: dict[str, float] = json.loads(output.splitlines()[-1])
     return result

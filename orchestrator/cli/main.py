@@ -10,6 +10,7 @@ from orchestrator import __version__
 from orchestrator.cli import terminal
 from orchestrator.core.errors import UsageError, closest, suggest
 from orchestrator.system.entry import run_command
+from orchestrator.system.imports import as_if_missing
 
 # Each is a module here, with `configure(parser)`, `run(arguments)` and perhaps EXAMPLES.
 COMMANDS = {
@@ -116,4 +117,6 @@ def _dispatch() -> int:
 
 
 def main() -> NoReturn:
+    with as_if_missing("typing_extensions"):  # which imports inspect: an eighth of a short command's time
+        import_module("msgspec")
     run_command("orch", _dispatch)

@@ -23,6 +23,7 @@ class Profile(Struct, frozen=True, omit_defaults=True, kw_only=True):
     submit_interval: float = 0
     grace: float = 90
     command_timeout: float = 120
+    held_timeout: float | None = None
 
     via: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()

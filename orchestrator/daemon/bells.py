@@ -8,6 +8,7 @@ from contextlib import suppress
 import anyio
 
 from orchestrator.core.states import State
+from orchestrator.daemon.damper import Damper
 from orchestrator.engine.board import CLAIM_ONLY, END_ANNOUNCED, WITH_END, Board
 from orchestrator.engine.site import Site
 from orchestrator.store import markers
@@ -131,6 +132,7 @@ class Bells:
         from watchfiles import awatch
 
         paths = [path for path in (*directories, *workspaces) if os.path.isdir(path)]
+        damper = Damper()
         try:
             async for changes in awatch(
                 *paths, watch_filter=None, step=step, debounce=1, stop_event=stop, recursive=False, force_polling=False
@@ -141,5 +143,7 @@ class Bells:
                     if directory in workspaces and name.startswith((".claim.", markers.ENDED)):
                         self._board.mark(workspaces[directory], [0], WITH_END)
                         self._board.wake()
+                if not all(change is change.deleted for change, _ in changes):  # as by ourselves
+                    await damper.after_news()
         except (OSError, RuntimeError) as error:
             self._board.log.warning("watch.unavailable", error=str(error))

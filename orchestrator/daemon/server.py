@@ -13,12 +13,12 @@ import anyio
 import msgspec
 from msgspec import Struct
 
+from orchestrator.daemon.damper import Damper
 from orchestrator.engine.board import Board
 from orchestrator.store import lease
 from orchestrator.system import files
 
 MAX_REQUEST_BYTES = 2**26
-_BATCH_S = 0.02
 
 
 class Request(Struct):
@@ -108,7 +108,7 @@ class Server:
             self._board.wake()
 
     async def _send(self, connection: socket.socket, client: _Client) -> None:
-        sent_at, answered = 0.0, 0
+        damper, answered = Damper(), 0
         with suppress(OSError):
             while True:
                 await client.news.wait()
@@ -120,11 +120,9 @@ class Server:
                         data = data[connection.send(data, socket.MSG_NOSIGNAL) :]
                     except BlockingIOError:
                         await anyio.wait_writable(connection)
-                # News that came hard on the last is a sign of more, which is cheaper in batches.
-                now = anyio.current_time()
-                if now - sent_at < _BATCH_S * 2 and client.answered == answered:
-                    await anyio.sleep(_BATCH_S)
-                sent_at, answered = now, client.answered
+                if client.answered == answered:  # a client that asks is waiting for each answer
+                    await damper.after_news()
+                answered = client.answered
 
 
 def _most_clients() -> int:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from signal import Signals
 
 from msgspec import Struct
@@ -167,15 +168,16 @@ def _environment_file(launch: Launch) -> str:
             "SRUN_CPUS_PER_TASK": str(launch.resources.cpus)
         }  # some Slurms' srun does not inherit it
     given = "".join(f"export {name}={quote(value)}\n" for name, value in launch.environment.given.items())
-    return "".join(_exports(inherited)) + f"o_given() {{ :\n{given}}}\no_given\n"
+    return _exports(tuple(inherited.items())) + f"o_given() {{ :\n{given}}}\no_given\n"
 
 
-def _exports(variables: Mapping[str, str]) -> Iterator[str]:
-    for name, value in variables.items():
-        if name in environments.YIELDING:
-            yield f'[ -n "${{{name}+set}}" ] || export {name}={quote(value)}\n'
-        elif environments.is_variable_name(name):
-            yield f"export {name}={quote(value)}\n"
+@lru_cache(maxsize=4)
+def _exports(variables: tuple[tuple[str, str], ...]) -> str:
+    return "".join(
+        f'[ -n "${{{name}+set}}" ] || ' * (name in environments.YIELDING) + f"export {name}={quote(value)}\n"
+        for name, value in variables
+        if environments.is_variable_name(name)
+    )
 
 
 def _task_functions(launch: Launch, backend: Backend) -> Iterator[str]:

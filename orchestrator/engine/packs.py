@@ -146,7 +146,11 @@ def tend(board: Board, ledger: Ledger) -> None:
                 board.update(
                     job_id, [(0, 1)], WAITING_CODES + _QUEUED, lambda _, task: _unless_cancelled(task, board.now())
                 )
-        elif not (flying and flying[2].token == token) and token not in board.closing and not board.folding[ledger.job.id]:
+        elif (
+            not (flying and flying[2].token == token)
+            and token not in board.closing
+            and not board.folding[ledger.job.id]
+        ):
             board.closing.add(token)
             board.spawn(_close, board, ledger, token)
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.backends.dialect import UnreachableError
+from orchestrator.backends.dialect import NEEDS_A_PERSON, UnreachableError
 from orchestrator.core.job import Task, Travel
 from orchestrator.core.states import ABSENT, Phase, State, Word
 from orchestrator.engine.board import CLAIM_ONLY, WITH_END, Board
@@ -129,7 +130,14 @@ async def _ask(board: Board, site: Site) -> dict[str, Word]:
     # If two jobs have had one id, the later is asked about. The earlier has its turn once that has ended.
     tokens = {native_id: task.token or "" for _, _, task, native_id in _listed(board, site)}
     words = await site.backend.query(tokens) if tokens else {}
+    while site.backend.remarks:
+        board.log.warning("backend.remark", backend=site.profile.name, remark=site.backend.remarks.pop())
     return {f"{token} {native_id}": words.get(native_id, ABSENT) for native_id, token in tokens.items()}
+
+
+def _is_past_deadline(board: Board, site: Site, task: Task) -> bool:
+    limit = site.profile.held_timeout
+    return limit is not None and task.state is State.QUEUED and board.now() - (task.submitted_at or 0) > limit
 
 
 def _take(board: Board, site: Site, words: dict[str, Word]) -> None:
@@ -138,6 +146,9 @@ def _take(board: Board, site: Site, words: dict[str, Word]) -> None:
         word = words.get(f"{task.token} {native_id}")
         if word is None:
             continue
+        if NEEDS_A_PERSON in word.reason and _is_past_deadline(board, site, task):
+            reason = word.reason.replace(NEEDS_A_PERSON, "(nobody acted within held_timeout)")
+            word = words[f"{task.token} {native_id}"] = replace(word, phase=Phase.STUCK, reason=reason)
         if word.phase in (Phase.ENDED, Phase.STUCK):
             board.mark(job_id, [position], WITH_END)
         elif word.reason != task.reason or task.gone_at or (word.phase is Phase.RUNNING and task.state is State.QUEUED):

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import TypeVar
 
 from orchestrator.backends.base import Backend
-from orchestrator.core.job import Task, Travel
+from orchestrator.core.job import Environment, Task, Travel
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Word
 from orchestrator.store.ledger import Ledger
@@ -68,6 +68,7 @@ class Site:
         self.cancelled_at: dict[Place, float] = {}
         self.finding, self.voiding, self.cancelling = Pace(), Pace(), Pace()
         self.last_error = ""
+        self.environment: tuple[str, Environment] | None = None  # of the last launch, with its digest
 
     @property
     def grace(self) -> float:

@@ -47,7 +47,9 @@ def prepare(board: Board, site: Site, batch: Batch, travel: Travel) -> Launch:
     if not recipe.portal:
         for path in sorted({directory, *(ledger.job.workspace for ledger, _ in batch)}):
             files.make_private_directory(path)
-    environment = ledger.environment(task.recipe)
+    if not site.environment or site.environment[0] != recipe.environment:
+        site.environment = recipe.environment, ledger.environment(task.recipe)
+    environment = site.environment[1]
     site.backend.environment = environment.inherited
     resources, mapped = with_profile(recipe.resources_for(task), recipe.profile)
     return Launch(

@@ -9,7 +9,7 @@ from orchestrator.core import lifecycle
 from orchestrator.core.evidence import Evidence
 from orchestrator.core.job import Answer, Task, Travel
 from orchestrator.core.lifecycle import Action
-from orchestrator.core.states import FINAL, IN_FLIGHT, Cause, Phase, State
+from orchestrator.core.states import IN_FLIGHT, Cause, Phase, State
 from orchestrator.engine import folding, packs
 from orchestrator.engine.board import CLAIM_ONLY, WITH_END, Board
 from orchestrator.engine.outputs import output_of

@@ -156,7 +156,9 @@ def _read_profile(name: str, table: Any) -> Profile:
         table = ({"type": name} if name in BUILT_IN_NAMES else {}) | table | {"name": name}
         if not table.get("type") and table.keys() <= {*Profile.__struct_fields__}:
             raise OrchError(f'{where} needs a type, such as type = "slurm".')
-    times = dict.fromkeys(("status_interval", "submit_interval", "grace", "command_timeout"), parse_seconds)
+    times = dict.fromkeys(
+        ("status_interval", "submit_interval", "grace", "command_timeout", "held_timeout"), parse_seconds
+    )
     profile = read_table(table, Profile, where, {**times, "memory": parse_mib})
     for key in ("max_queued", "max_array", "slots", "status_interval", "command_timeout"):
         if (value := getattr(profile, key)) is not None and value <= 0:

@@ -154,6 +154,10 @@ class Ledger:
     def spans(self, codes: bytes, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
         """Ranges of positions with one code each, among those that have one of `codes`."""
         stop = len(self.codes) if stop is None else stop
+        if stop - start == 1:
+            if self.codes[start] in codes:
+                yield start, stop
+            return
         ahead = dict.fromkeys(codes, -1)  # `find` is many times quicker than a pattern's search
         while True:
             for code, position in list(ahead.items()):
@@ -173,7 +177,7 @@ class Ledger:
         """Like `spans`, but with one record each."""
         for first, end in self.spans(codes, start, stop):
             where = self.where[first:end]
-            if where == where[:1] * len(where):
+            if end - first == 1 or where == where[:1] * len(where):
                 yield first, end, self.task(first)
                 continue
             lengths, again = tee(len(list(same)) for _, same in groupby(where))

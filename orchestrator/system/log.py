@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.text import printable
 from orchestrator.system import files
+from orchestrator.system.imports import as_if_missing
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger as Logger
@@ -13,14 +14,8 @@ else:
     Logger = Any
 
 # structlog imports rich, if it can, for coloured tracebacks. That would double a one-shot command's start-up time.
-_hide_rich = "rich" not in sys.modules
-if _hide_rich:
-    sys.modules["rich"] = None  # type: ignore[assignment]
-try:
+with as_if_missing("rich"):
     import structlog
-finally:
-    if _hide_rich:
-        del sys.modules["rich"]
 
 __all__ = ["Logger", "file_logger", "stderr_logger"]
 

@@ -90,6 +90,7 @@ def test_without_accounting_jobs_settle_and_sacct_is_left_alone(user, slurm):
     job.forget()
     assert user.finished(job.id)["cause"] == "lost"
     assert len(slurm.calls("sacct")) == 1
+    assert "".join(path.read_text() for path in user.home.glob("daemon/*log*")).count("no accounting") == 1
 
 
 def test_a_job_that_waits_for_a_person_says_so(user, slurm):
@@ -98,6 +99,16 @@ def test_a_job_that_waits_for_a_person_says_so(user, slurm):
         job.list_as("PENDING", reason)
     until(lambda: all(reason in record["reason"] for record, reason in zip(user.records(), reasons, strict=True)))
     assert ["a person" in record["reason"] for record in user.records()] == list(reasons.values())
+
+
+def test_with_a_deadline_a_job_that_waits_for_a_person_is_removed_and_fails(user, slurm):
+    slurm.configure(held_timeout="1s")
+    held, waiting = slurm.submit_all(2)
+    held.list_as("PENDING", "launch failed requeued held")
+    record = user.finished(held.id)
+    assert (record["cause"], "requeued held" in record["reason"]) == ("rejected", True)
+    until(lambda: slurm.calls("scancel"))
+    assert user.show(waiting.id)["state"] == "queued"
 
 
 def test_a_sweep_is_split_to_fit_the_sites_largest_array(user, slurm):
