@@ -9,12 +9,14 @@ from orchestrator.client.records import record
 from orchestrator.client.retry import retry
 from orchestrator.client.session import Session
 from orchestrator.core.errors import OrchError
-from orchestrator.core.states import Cause
+from orchestrator.core.states import Cause, State
+from orchestrator.store.ledger import Ledger, codes_of
 
 EXAMPLES = """
 orch retry 12
 orch retry 14 --cause out_of_memory --mem 32G
 """
+_BEFORE_A_START = (Cause.DEPENDENCY, Cause.REJECTED)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,13 +31,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     job_options.add_group(parser, "running, retries and packing", RUNNING)
 
 
+def _some_ran(sweep: Ledger, succeeded_before: int) -> bool:
+    failed = sweep.runs(codes_of([State.FAILED]))
+    return sweep.count(State.SUCCEEDED) > succeeded_before or any(run[2].cause not in _BEFORE_A_START for run in failed)
+
+
 def run(arguments: argparse.Namespace) -> int:
     with Session() as session:
         [target] = session.current([arguments.id])
+        succeeded = target.ledger.count(State.SUCCEEDED)
         revived = retry(session, target, arguments.cause or (), Options(job_options.given(arguments)))
     target.ledger.refresh()
     now = record(target)
-    if not target.is_sweep and now.cause in (Cause.DEPENDENCY, Cause.REJECTED):
+    if now.cause in _BEFORE_A_START and not (target.is_sweep and _some_ran(target.ledger, succeeded)):
         raise OrchError(f"job {target.id} cannot run again. {now.reason}")
     for job_id, count in revived.items():
         tell(f"job {job_id} runs again" + (f" for {count} tasks." if count > 1 else "."))

@@ -115,7 +115,8 @@ class Intake:
         if key not in self._recipes:
             name = options.text("backend")
             if name not in self._bases:
-                recipe, environment = caller_recipe(self._config.profile(name))
+                profile = options.parsed("backend", self._config.profile) or self._config.profile()
+                recipe, environment = caller_recipe(profile)
                 self._bases[name] = recipe, environment, header_line("environment", environment)
             recipe, environment, line = self._bases[name]
             if given := given_variables(options):

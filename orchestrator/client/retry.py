@@ -49,8 +49,8 @@ def _amended(session: Session, ledger: Ledger, task: Task, options: Options) -> 
         time_ladder=recipe.time_ladder[task.time_step :],
     )
     environment = replace(environment, given=environment.given | given_variables(options))
-    if name := options.text("backend"):
-        recipe = intake.placed(recipe, session.link.config.profile(name), environment)
+    if options.text("backend") and (profile := options.parsed("backend", session.link.config.profile)):
+        recipe = intake.placed(recipe, profile, environment)
     recipe = amend(recipe, options)
     if (recipe.packing or recipe.max_running) and not ledger.job.is_sweep:
         raise UsageError("--pack and --max-running are for sweeps.")

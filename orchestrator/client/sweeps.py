@@ -24,6 +24,8 @@ def expand(job: Job, recipe: Recipe, options: Options) -> tuple[Job, Rows]:
     rows: Rows = ()
     if keys == ["array"]:
         if isinstance(indices := options.given["array"], range):
+            if not indices or indices.step < 0:
+                raise UsageError(f"array takes a range that rises and is not empty, unlike {indices}.")
             options = Options({"array": f"{indices.start}-{indices.stop - 1}:{indices.step}"})
         spans = options.parsed("array", parse_array) or ()
     else:

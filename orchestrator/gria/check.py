@@ -54,7 +54,7 @@ def _report(workspace: str, job: dict[str, Any]) -> None:
         "wrapper started": job["started_at"],
         "application started": status.written_at(workspace, *markers.APP_STARTED),
         "application ended": status.written_at(workspace, *markers.APP_ENDED),
-        "wrapper ended": job["ended_at"],
+        "wrapper ended" if job["started_at"] else "ended": job["ended_at"],
     }
     for label, value in lines.items():
         if value is not None:

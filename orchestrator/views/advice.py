@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from orchestrator.client import references
+from orchestrator.client.records import record
 from orchestrator.client.references import Target
 from orchestrator.core.errors import OrchError
 from orchestrator.core.job import Task
@@ -77,7 +78,7 @@ def _while_waiting(target: Target) -> Iterator[Step]:
 
 def _after_failure(target: Target, tasks: Sequence[Task], whom: str, only: str) -> Iterator[Step]:
     cause, ledger = tasks[0].cause or Cause.LOST, target.ledger
-    if cause is Cause.DEPENDENCY and (parent := _spoiled_parent(target)):
+    if cause is Cause.DEPENDENCY and (parent := _origin_of_failure(target)):
         yield Step("See the job that did not succeed. A retry of it revives this one too", f"orch show {parent.id}")
         return
     if cause is Cause.LOST:
@@ -86,6 +87,16 @@ def _after_failure(target: Target, tasks: Sequence[Task], whom: str, only: str) 
     options = "".join(f" {flag} {value}" for flag, value in usage.after_failure(ledger, tasks).items())
     purpose = _PURPOSES.get(cause, "Once the cause is mended, run {} again").format(whom)
     yield Step(purpose, f"orch retry {target.id}{only}{options}")
+
+
+def _origin_of_failure(target: Target) -> Target | None:
+    """A retry of a job in the middle of a chain would only fail again."""
+    origin = _spoiled_parent(target)
+    for _ in range(_MOST_PARENTS):
+        if not (origin and record(origin).cause == Cause.DEPENDENCY and (earlier := _spoiled_parent(origin))):
+            break
+        origin = earlier
+    return origin
 
 
 def _spoiled_parent(target: Target) -> Target | None:

@@ -117,6 +117,17 @@ def test_retry_reruns_what_failed_and_revives_its_dependants(user, api):
     assert "it is succeeded" in user("retry", sweep.id, code=1).stderr
 
 
+def test_a_failed_pipeline_leads_to_its_first_step_and_no_later_one_pretends_to_run_again(user, api):
+    first = api.submit(["test", "{index}", "=", "0"], array=range(2))
+    second = api.submit(["true"], array=range(2), after_each=first)
+    third = api.submit(["true"], after=second)
+    assert user.ends(third) == [ORPHAN]
+    assert user("show", third.id).stdout.endswith(f"orch show {first.id}\n")
+    refused = user("retry", second.id, code=1)
+    assert f"`orch retry {first.id}`" in refused.stderr and "runs again" not in refused.stderr
+    assert "Did you mean 'slurm'" in user("retry", first.id, "-b", "slrum", code=2).stderr
+
+
 def test_a_retry_has_the_submitters_environment_directory_and_umask(user):
     user("daemon", "start")
     user.env["COLOUR"] = "blue"

@@ -101,6 +101,7 @@ def test_after_a_refusal_it_submits_anew(portal):
     assert has_no_job(workspace)
     first = (workspace / ".job_submitted").stat().st_mtime_ns
     assert portal.record(workspace)["cause"] == "rejected"
+    assert "wrapper ended" not in portal.check(workspace).stdout
     portal.start(workspace)
     assert (exit_code(workspace), runs(workspace)) == (0, 1)
     assert (workspace / ".job_submitted").stat().st_mtime_ns == first
