@@ -47,7 +47,7 @@ def from_end(task: Task, recipe: Recipe, end: End, word: Word | None, now: float
 
 def from_silence(task: Task, recipe: Recipe, word: Word, log_tail: str, now: float) -> Task:
     """The verdict on an attempt that is over and recorded no end. It is never success."""
-    task = replace(task, exit_code=word.exit_code or None)
+    task = replace(task, exit_code=word.exit_code or _presumed_code(task, word))
     if task.cancel or (word.cancelled and not word.cause):
         return cancelled(task, now)
     killed = task.started_at and 128 < (word.exit_code or 0) <= 192
@@ -56,6 +56,15 @@ def from_silence(task: Task, recipe: Recipe, word: Word, log_tail: str, now: flo
     if log_tail and cause in (Cause.LOST, Cause.REJECTED):
         reason += f" Its log ends: {log_tail}"
     return _fail_or_retry(task, recipe, cause, reason, now, now)
+
+
+def _presumed_code(task: Task, word: Word) -> int | None:
+    """squeue, for one, gives no exit codes. The cause then tells how a command that had started was ended."""
+    if not task.started_at:
+        return None
+    if word.cause is Cause.OUT_OF_MEMORY:
+        return 137
+    return 143 if task.cancel or word.cancelled or word.cause in (Cause.TIMEOUT, Cause.PREEMPTED) else 255
 
 
 def failed(task: Task, cause: Cause, reason: str, at: float) -> Task:

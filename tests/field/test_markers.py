@@ -54,7 +54,7 @@ def test_an_end_that_stays_incomplete_is_no_success(user, slurm):
             next(job.workspace.glob(pattern)).write_text(text)
         job.list_as("COMPLETED")
     user("wait", *(job.id for job in jobs), code=1)
-    assert {(r["state"], r["cause"], r["exit_code"]) for r in user.records()} == {("failed", "lost", None)}
+    assert {(r["state"], r["cause"], r["exit_code"]) for r in user.records()} == {("failed", "lost", 255)}
 
 
 def test_a_job_that_runs_and_leaves_during_a_query_is_not_lost(user, slurm):
