@@ -1,6 +1,7 @@
 """Jobs that wait for other jobs."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from orchestrator.core.states import FINAL, Cause, State
 from orchestrator.engine.board import Board
@@ -47,14 +48,14 @@ def may_start(board: Board, ledger: Ledger) -> bool:
             if state not in FINAL:
                 awaited.append(reference)
             elif state is not State.SUCCEEDED and reference in needed:
-                reason = f"It needs job {reference}, which {_fate(state)}. `orch retry {reference}` revives both."
+                reason = f"It needs job {reference}, which {_fate(state)}. {_remedy(parent, reference)}"
                 fail_waiting(board, ledger, everything, Cause.DEPENDENCY, reason)
                 return False
         for reference in job.after_each:
             parent = _parent(board, ledger, reference)
             if any(_overlap(ledger, parent)):
                 _parent(board, ledger, reference, afresh=True)
-                reason = f"Its counterpart in sweep {reference} did not succeed. `orch retry {reference}` revives both."
+                reason = f"Its counterpart in sweep {reference} did not succeed. {_remedy(parent, reference)}"
                 fail_waiting(board, ledger, list(_overlap(ledger, parent)), Cause.DEPENDENCY, reason)
     except (NoSuchJobError, DamagedError) as error:
         fail_waiting(board, ledger, everything, Cause.DEPENDENCY, f"A job that it needs cannot be read: {error}")
@@ -77,6 +78,17 @@ def _surely_waits(board: Board, ledger: Ledger) -> bool:
             return True
         awaited.pop()
     return False
+
+
+def _remedy(parent: Ledger, reference: str) -> str:
+    """A parent that itself failed for want of a job passes its remedy on, as a retry of it would only fail again."""
+    _, dot, index = reference.partition(".")
+    position = parent.job.position(int(index)) if dot else None
+    bounds = (0, len(parent.codes)) if position is None else (position, position + 1)
+    for _, _, task in islice(parent.runs(_SPOILED, *bounds), 1):
+        if task.cause is Cause.DEPENDENCY and (start := task.reason.find("`orch retry ")) >= 0:
+            return task.reason[start:]
+    return f"`orch retry {reference}` revives this one too."
 
 
 def _fate(state: State) -> str:

@@ -32,7 +32,7 @@ def test_after_needs_success_and_after_any_only_an_end(user, api):
     assert "was cancelled" in user.reaches(bereft, "failed").reason
     user.open()
     assert user.ends(follower, orphan, grandchild, bereft, sweeper) == [OK, ORPHAN, ORPHAN, ORPHAN, OK]
-    assert f"orch retry {bad.id}" in api.get(orphan).reason
+    assert all(f"`orch retry {bad.id}`" in api.get(job).reason for job in (orphan, grandchild))
     assert user.ends(api.submit(["true"], after=good), api.submit(["true"], after=bad)) == [OK, ORPHAN]
     assert not (user.cwd / "never").exists()
     assert "no job 999" in user("submit", "--after", "999", "--", "true", code=None).stderr
