@@ -45,6 +45,7 @@ def test_setup_prepares_the_command_and_its_failure_stops_it(site):
     for name, record in records.items():
         assert (record["state"], output(record)) == ("failed", b""), name
         assert b"the command was not run" in output(record, ".stderr"), name
+        assert b"pop_var_context" not in output(record, ".stderr"), name
 
 
 @on("local")

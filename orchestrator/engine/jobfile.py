@@ -152,6 +152,8 @@ def _setup(launch: Launch, environment_file: str) -> str | None:
         # The login shell's own files may have replaced the caller's PATH, or changed directory.
         # They may also have made a variable read-only, as hardened sites do with TMOUT.
         f'. {quote(environment_file)} 2>/dev/null\ncd "$ORCH_CWD" || exit\n'
+        # When `set -e` ends it inside a function's eval, bash 5.2 prints an internal error. A trap leaves first.
+        """[ -z "${BASH_VERSION-}" ] || { set -E; trap 'case $- in *e*) exit; esac' ERR; }\n"""
         f"o_steps() {{\nset -e\n{steps}set +e\n}}\no_steps\no_given\n"
         'true >|"$ORCH_PENDING"\nunset ORCH_SETUP ORCH_CWD ORCH_PENDING\nexec "$@"'
     )
