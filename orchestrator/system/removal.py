@@ -17,19 +17,19 @@ async def remove_tree(path: str) -> None:
 
     aside = partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
     with suppress(OSError):
-        directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            names = await aside(os.listdir, directory)
-            async with anyio.create_task_group() as threads:
-                count = min(_THREADS, len(names) // _WORTH_A_THREAD)
-                for number in range(count):
-                    threads.start_soon(aside, _remove_each, os.dup(directory), names[number::count])
-        finally:
-            os.close(directory)
+        names = await aside(os.listdir, path)
+        count = min(_THREADS, len(names) // _WORTH_A_THREAD)
+        async with anyio.create_task_group() as threads:
+            for number in range(count):
+                threads.start_soon(aside, _remove_each, path, names[number::count])
     await aside(shutil.rmtree, path, True)
 
 
-def _remove_each(directory: int, names: Sequence[str]) -> None:
+def _remove_each(path: str, names: Sequence[str]) -> None:
+    try:
+        directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        return
     for name in names:
         with suppress(OSError):
             try:
