@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -62,6 +63,9 @@ def cluster() -> Iterator[None]:
         try:
             listing = subprocess.run(["bash", "-c", up, TESTBED], check=True, capture_output=True, text=True).stdout
             os.environ.update(entry.split("=", 1) for entry in listing.split("\0") if entry)
+            # A controller that has just started takes seconds over its first job.
+            subprocess.run(["srun", "--quiet", "true"], check=True)
+            time.sleep(2)
             yield
         finally:
             subprocess.run([TESTBED, "down", "slurm", "nonotify"], check=True)

@@ -183,7 +183,7 @@ o_run() {
 }
 
 o_prepare() {
-  [ -n "$o_node" ] || o_node=$(command -p uname -n)
+  [ -n "$o_node" ] || read -r o_node 2>/dev/null </proc/sys/kernel/hostname || o_node=$(command -p uname -n)
   o_kept=${BASH_VERSION:+${o_claims}code.$o_node.$$}
   o_find_cgroup
   trap 'o_on_stop TERM' TERM
