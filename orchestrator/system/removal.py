@@ -1,28 +1,36 @@
 """Removing a directory with very many entries. Each removal waits for the disk, so several threads share them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from typing import Any, TypeVar
 
 import anyio
 
 _THREADS = 6
 _WORTH_A_THREAD = 200
+T = TypeVar("T")
+
+
+async def in_thread(work: Callable[..., T], *arguments: Any, limiter: anyio.CapacityLimiter | None = None) -> T:
+    """Login nodes limit a user's threads. With none to be had, the work is done here."""
+    try:
+        return await anyio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True, limiter=limiter)
+    except RuntimeError:
+        return work(*arguments)
 
 
 async def remove_tree(path: str) -> None:
     """As far as it can. It follows no link."""
     import shutil
 
-    aside = partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
     with suppress(OSError):
-        names = await aside(os.listdir, path)
+        names = await in_thread(os.listdir, path)
         count = min(_THREADS, len(names) // _WORTH_A_THREAD)
         async with anyio.create_task_group() as threads:
             for number in range(count):
-                threads.start_soon(aside, _remove_each, path, names[number::count])
-    await aside(shutil.rmtree, path, True)
+                threads.start_soon(in_thread, _remove_each, path, names[number::count])
+    await in_thread(shutil.rmtree, path, True)
 
 
 def _remove_each(path: str, names: Sequence[str]) -> None:
