@@ -57,7 +57,6 @@ async def _paced(board: Board, site: Site, pace: Pace, chore: Chore) -> None:
         if not (pool and pace.failures):
             call = chore.__name__[1:]
             board.log.warning("backend.unreachable", backend=site.profile.name, call=call, error=str(error))
-        site.last_error = str(error)
         # A pool rests its dead hosts itself, and the others must not wait.
         interval = 0.5 if pool else site.profile.status_interval
         pace.back_off(board.now(), min(interval, 5), interval * 2)

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import anyio
-
 from orchestrator.engine.board import Board
 from orchestrator.store import markers
+from orchestrator.system.removal import in_thread
 
 _WORTH_A_THREAD = 16
 _MOST_A_THREAD = 100
@@ -26,7 +25,7 @@ def _fold_each(workspaces: Sequence[str]) -> None:
 
 
 async def _fold_aside(board: Board, job_id: int, workspaces: Sequence[str]) -> None:
-    await anyio.to_thread.run_sync(_fold_each, workspaces, abandon_on_cancel=True, limiter=board.folders)
+    await in_thread(_fold_each, workspaces, limiter=board.folders)
     board.folding[job_id] -= 1
     if not board.folding[job_id]:
         del board.folding[job_id]

@@ -55,7 +55,6 @@ async def _poll(board: Board, site: Site) -> None:
         else:
             await _poll_shared(board, site)
     except (UnreachableError, OSError, files.BusyError) as error:
-        site.last_error = str(error)
         board.log.warning("backend.unreachable", backend=site.profile.name, call="query", error=str(error))
     finally:
         pace.busy = False

@@ -67,7 +67,6 @@ class Site:
         self.voided: set[Place] = set()
         self.cancelled_at: dict[Place, float] = {}
         self.finding, self.voiding, self.cancelling = Pace(), Pace(), Pace()
-        self.last_error = ""
         self.environment: tuple[str, Environment] | None = None  # of the last launch, with its digest
 
     @property
