@@ -98,6 +98,10 @@ class Dialect(ABC):
     def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
         """A job that is already gone is no error."""
 
+    def cancel_one(self, native_id: str, token: str) -> Talk[None]:
+        """Where the scheduler can, it spares another job that has since got the id."""
+        return self.cancel([native_id])
+
     def element(self, native_id: str, index: int) -> str:
         """The id of one element of an array."""
         return f"{native_id}[{index}]"

@@ -190,9 +190,17 @@ class Slurm(Dialect):
         return None
 
     def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
+        return self._scancel(native_ids, _PLAIN_OUTPUT)
+
+    def cancel_one(self, native_id: str, token: str) -> Talk[None]:
+        # With a filter, scancel takes a whole pending array for one of its elements.
+        named = {} if "_" in native_id.partition(";")[0] else {"SCANCEL_NAME": token}
+        return self._scancel([native_id], _PLAIN_OUTPUT | named)
+
+    def _scancel(self, native_ids: Sequence[str], env: dict[str, str | None]) -> Talk[None]:
         for cluster, group in _by_cluster(native_ids).items():
             for some in chunks(_folded([native_id.partition(";")[0] for native_id in group])):
-                reply = yield Call(["scancel", *_cluster_option(cluster), *some], env=_PLAIN_OUTPUT)
+                reply = yield Call(["scancel", *_cluster_option(cluster), *some], env=env)
                 complete(reply, "Invalid job id|already (complet|finish)")
 
     def element(self, native_id: str, index: int) -> str:

@@ -15,7 +15,7 @@ from orchestrator.inputs.constraints import with_profile
 from orchestrator.store.ledger import WAITING_CODES, DamagedError, Ledger
 from orchestrator.system import process
 
-SWEEP_WINDOW = 20_000  # tasks of one sweep that a scheduler is given at a time
+SWEEP_WINDOW = 10_000  # tasks of one sweep that a scheduler is given at a time
 CONCURRENT_SUBMISSIONS = 4
 _EXPLAIN_AGAIN_S = 30
 

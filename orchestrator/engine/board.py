@@ -79,6 +79,7 @@ class Board:
         self.tasks: TaskGroup
         self.wakeup = anyio.Event()
         self._opener = opener
+        self._observer = self._observe  # bound once for all ledgers
         self._consulted: dict[int, Ledger] = {}
         self._consulted_until = 0.0
         self._planned: dict[int, float] = {}
@@ -131,7 +132,7 @@ class Board:
         if ledger := self.jobs.get(job_id):
             ledger.refresh()
             return ledger
-        ledger = Ledger(self.home, job_id, self._observe)
+        ledger = Ledger(self.home, job_id, self._observer)
         for _, _, task in ledger.runs(FLYING_CODES):
             self.site(ledger, task)  # whatever can fail comes before the counting
         self.jobs[job_id] = ledger

@@ -250,7 +250,7 @@ async def _close(board: Board, ledger: Ledger, token: str) -> None:
 
 def _remove_unused_workspaces(root: str) -> None:
     """Lanes make workspaces ahead of need. Only empty directories go."""
-    with suppress(FileNotFoundError):
+    with suppress(OSError):
         for shard in filter(str.isdecimal, os.listdir(root)):
             for name in (*os.listdir(f"{root}/{shard}"), ""):
                 with suppress(OSError):

@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
-from orchestrator.backends.base import Staging
+from orchestrator.backends.base import Backend, Staging
 from orchestrator.core import verdicts
 from orchestrator.core.errors import OrchError
 from orchestrator.core.job import Answer, Job, Member, Task, Travel
@@ -198,8 +198,13 @@ async def _hand_over(site: Site, launch: Launch, host: str | None, throttle: int
 def element_id(site: Site, task: Task, native_id: str | None) -> tuple[str, int, str] | None:
     if task.travel is not Travel.ARRAY or native_id is None:
         return None
-    before, _, after = site.backend.element(native_id, _PLACEHOLDER_INDEX).partition(str(_PLACEHOLDER_INDEX))
-    return before, site.backend.traits.first_index, after
+    return _element_pattern(site.backend, native_id)
+
+
+@lru_cache(maxsize=16)  # so that an array's jobs share one
+def _element_pattern(backend: Backend, native_id: str) -> tuple[str, int, str]:
+    before, _, after = backend.element(native_id, _PLACEHOLDER_INDEX).partition(str(_PLACEHOLDER_INDEX))
+    return before, backend.traits.first_index, after
 
 
 def accepted(site: Site, task: Task, native_id: str) -> Task:

@@ -5,10 +5,12 @@ import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate, groupby, tee
+from sys import intern
 
 import msgspec
+from msgspec.structs import replace
 
 from orchestrator.core.job import FRESH, Environment, Job, Recipe, Task
 from orchestrator.core.states import FINAL, State
@@ -50,11 +52,18 @@ WAITING_CODES = bytes([UNTOUCHED, CODE[State.WAITING]])
 FLYING_CODES = bytes(CODE[state] for state in (State.SUBMITTING, State.QUEUED, State.RUNNING))
 LINGERING_CODES = bytes(CODE[state] + LINGERING for state in FINAL)
 LONGEST_RUN = 100_000
+# A daemon may hold 100,000 ledgers, so they share what they can.
+_NO_ALLOCATIONS: dict[str, list[Allocation]] = {}
 
 
 @cache
 def _runs_of(codes: bytes) -> re.Pattern[bytes]:
     return re.compile(b"|".join(re.escape(bytes([code])) + b"+" for code in codes))
+
+
+@lru_cache(maxsize=256)
+def _alone(recipe_line: bytes) -> tuple[Recipe]:
+    return (shared_recipe(recipe_line),)
 
 
 class Ledger:
@@ -83,7 +92,7 @@ class Ledger:
         self.observer = observer
         self.recipes: tuple[Recipe, ...] = ()
         self._recipe_offsets: tuple[int, ...] = ()
-        self.allocations: dict[str, list[Allocation]] = {}
+        self.allocations = _NO_ALLOCATIONS
         self.note = ""
         self.settled = False
         self.started_at: float | None = None
@@ -93,7 +102,9 @@ class Ledger:
         try:
             with self._reading(job_id):
                 line = line_at(descriptor, 0)
-                self.job = read_header(line, "job", Job)
+                job = read_header(line, "job", Job)
+                command = (*map(intern, job.command[:1]), *job.command[1:])
+                self.job = replace(job, name=intern(job.name), cwd=intern(job.cwd), command=command)
                 if self.job.id != job_id:
                     raise ValueError(f"it is that of job {self.job.id}")
                 size = self.job.size
@@ -297,7 +308,7 @@ class Ledger:
                         if number == len(lines) - 1:  # it counts only together with its environment
                             rest = line + b"\n" + rest
                             break
-                        self.recipes += (shared_recipe(line),)
+                        self.recipes += _alone(line)  # adding to an empty tuple makes no new one
                         self._recipe_offsets += (self.offset,)
                     elif not line.startswith(ENVIRONMENT_LINE):
                         self._apply(decode_entry(line))
@@ -352,6 +363,7 @@ class Ledger:
         if entry.note is not None:
             self.note = entry.note
         if allocation := entry.allocation:
+            self.allocations = self.allocations or {}
             self.allocations.setdefault(allocation.token, []).append(allocation)
             if allocation.job is None:
                 del self.allocations[allocation.token]

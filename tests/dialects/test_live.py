@@ -90,6 +90,15 @@ async def test_each_element_knows_its_number_and_writes_its_own_log(site):
         )
 
 
+@on("slurm")
+async def test_a_cancel_spares_another_job_that_has_got_the_id(site):
+    tokens = await site.start("true", directives=("--hold",))
+    await site.backend.cancel(dict.fromkeys(tokens, "orch-an-older-job"))
+    assert (await site.backend.query(tokens))[site.native_id].phase is Phase.PENDING
+    await site.backend.cancel(tokens)
+    assert (await site.until(tokens, Phase.ENDED))[0].cancelled
+
+
 @on(*KINDS)
 async def test_a_job_runs_from_any_directory_and_knows_its_id(site):
     tokens = {}
