@@ -11,11 +11,11 @@ from pathlib import Path
 ORCH = Path(sys.executable).with_name("orch")
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
+        time.sleep(0.05)
     return result
 
 

@@ -111,6 +111,8 @@ def hold(count: str) -> Result:
     begin()
     with Meter() as meter:
         shell(f"orch submit {CLOSED} {like_jobs(int(count))}")
+    # Idleness begins once every job has been given Slurm's reason for its wait.
+    shell("until orch show --json last | grep PartitionDown; do sleep 2; done")
     time.sleep(10)
     result = meter.rate(int(count)) | idle(60, _daemon_pid())  # a whole period of its queries
     shell("orch daemon stop")

@@ -1,6 +1,7 @@
 """Picks the subcommand and imports that one alone."""
 
 import argparse
+import gc
 import re
 import sys
 from importlib import import_module
@@ -117,6 +118,7 @@ def _dispatch() -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # or a command that holds many jobs keeps rescanning them
     with as_if_missing("typing_extensions"):  # which imports inspect: an eighth of a short command's time
         import_module("msgspec")
     run_command("orch", _dispatch)

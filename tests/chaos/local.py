@@ -7,7 +7,8 @@ import time
 from contextlib import suppress
 
 from tests.chaos.reckoning import reckon
-from tests.chaos.rig import Rig, send, wait_until
+from tests.chaos.rig import Rig, send
+from tests.user import until
 
 CONFIG = "[backends.local]\nslots = 8\n"
 
@@ -27,7 +28,7 @@ def chains(directory, kills, seed=0):
         with rig.troubled((add_chains, 0.5)):
             while rig.faults["daemon killed"] < kills:
                 daemon = rig.start("daemon", "run", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-                wait_until(lambda own=daemon: rig.daemon_pid() or own.poll() is not None)
+                until(lambda own=daemon: rig.daemon_pid() or own.poll() is not None)
                 time.sleep(rig.dice.uniform(0, 0.4))
                 rig.kill_daemon()
                 daemon.kill()
@@ -56,6 +57,6 @@ def packed(directory, tasks, seed=0):
 
         rig.submit("--array", f"0-{tasks - 1}", "--pack", 2, "--lanes", 3, seconds=0.05)
         with rig.troubled((kill_lane, 0.6), (kill_allocation, 3), (restart_daemon, 2)):
-            wait_until(lambda: rig.tally.read_text().count("end") >= tasks * 0.9, 120 + tasks)
+            until(lambda: rig.tally.read_text().count("end") >= tasks * 0.9, 120 + tasks)
         rig.finish()
         return reckon(rig, may_be_cut=lambda _: True)

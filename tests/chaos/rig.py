@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 import traceback
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -16,18 +15,10 @@ from pathlib import Path
 
 from orchestrator.store import lease
 from orchestrator.store.home import Home
-from tests.user import close_connections
+from tests.user import close_connections, until
 
 ORCH = str(Path(sys.executable).with_name("orch"))
 TASK = str(Path(__file__).with_name("task.sh"))
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
-        time.sleep(0.02)
-    return found
 
 
 def send(pid, number):
@@ -116,7 +107,7 @@ class Rig:
 
     def finish(self, seconds=200):
         self.orch("daemon", "start")
-        wait_until(lambda: not self.home.has_active_jobs(), seconds)
+        until(lambda: not self.home.has_active_jobs(), seconds)
 
     def kill_daemon(self):
         if (pid := self.daemon_pid()) and send(pid, signal.SIGKILL):

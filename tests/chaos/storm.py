@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tests.chaos.reckoning import reckon
-from tests.chaos.rig import Rig, send, wait_until
+from tests.chaos.rig import Rig, send
+from tests.user import until
 
 TESTBED = str(Path(__file__).parents[1] / "testbed" / "testbed")
 BATCH = 25
@@ -69,7 +70,7 @@ class Servers:
             self.run(TESTBED, "down", "slurm", "ssh", "nonotify")
 
     def pid(self, name):
-        return int(wait_until((self.root / name).read_text))
+        return int(until((self.root / name).read_text))
 
     def slurmctld(self):
         return [self.pid("slurm/slurmctld.pid")]
@@ -187,7 +188,7 @@ def use(rig, jobs):
         if len(batch) > 1 and dice.random() < 0.3:
             rig.cancelled.add(batch[-1])
             rig.orch("cancel", batch[-1])
-        wait_until(lambda: len(rig.home.active_ids()) < 12 * BATCH, 300)
+        until(lambda: len(rig.home.active_ids()) < 12 * BATCH, 300)
 
 
 def retry_what_slurm_removed(rig):
@@ -222,7 +223,7 @@ def storm(directory, jobs, seed=0, pause=40):
         with rig.troubled((servers.resume_node, 5)):
             with rig.troubled(*troubles(rig, servers, pause)):
                 use(rig, jobs)
-                wait_until(lambda: len(+rig.faults) == 9, 20 * pause)  # every kind
+                until(lambda: len(+rig.faults) == 9, 20 * pause)  # every kind
             rig.finish(600)
             removed = retry_what_slurm_removed(rig)
         # A killed slurmctld forgets its newest jobs, and a job cannot record its end on a full disk.

@@ -8,8 +8,9 @@ import pytest
 
 from tests.chaos import local
 from tests.chaos.reckoning import reckon
-from tests.chaos.rig import Rig, wait_until
+from tests.chaos.rig import Rig
 from tests.chaos.storm import storm
+from tests.user import until
 
 
 def test_chains_with_retries_outlive_daemon_after_daemon(tmp_path):
@@ -27,7 +28,7 @@ def test_of_daemons_started_at_once_one_serves(tmp_path):
     with Rig(tmp_path, local.CONFIG) as rig:
         daemons = [rig.start("daemon", "run", stderr=subprocess.DEVNULL) for _ in range(3)]
         rig.submit_many([rig.task(failures=n % 2) for n in range(20)], "--retries", 1)
-        wait_until(lambda: sum(daemon.poll() is None for daemon in daemons) <= 1)
+        until(lambda: sum(daemon.poll() is None for daemon in daemons) <= 1)
         rig.finish()
         assert reckon(rig)["attempts run"] == 30
     for daemon in daemons:
@@ -38,9 +39,9 @@ def test_commands_work_beside_a_frozen_daemon_which_wakes_to_no_harm(tmp_path):
     with Rig(tmp_path, local.CONFIG) as rig:
         first = rig.submit("--retries", 1, failures=1, seconds=0.5)
         second = rig.submit(after=first)
-        with rig.frozen("daemon", wait_until(rig.daemon_pid)):
+        with rig.frozen("daemon", until(rig.daemon_pid)):
             third = rig.submit()
-            wait_until(lambda: f"end {third} 1 0" in rig.tally.read_text())
+            until(lambda: f"end {third} 1 0" in rig.tally.read_text())
         assert rig.orch("wait", first, second, third).returncode == 0
         rig.finish()
         assert reckon(rig)["attempts run"] == 4
@@ -49,12 +50,12 @@ def test_commands_work_beside_a_frozen_daemon_which_wakes_to_no_harm(tmp_path):
 def test_a_frozen_daemon_that_lost_its_lease_wakes_beside_its_successor_and_leaves(tmp_path):
     with Rig(tmp_path, local.CONFIG) as rig:
         first = rig.start("daemon", "run", stderr=subprocess.DEVNULL)
-        wait_until(rig.daemon_pid)
+        until(rig.daemon_pid)
         rig.submit_many([rig.task(failures=1, seconds=0.3)] * 6, "--retries", 1)
         with rig.frozen("daemon", first.pid):
             os.unlink(f"{rig.home.path}/daemon/lease")  # as a file server drops the locks of a silent host
             second = rig.start("daemon", "run", stderr=subprocess.DEVNULL)
-            wait_until(lambda: rig.daemon_pid() == second.pid)
+            until(lambda: rig.daemon_pid() == second.pid)
             rig.submit("--retries", 1, failures=1)
         first.communicate(timeout=90)
         assert rig.daemon_pid() == second.pid
@@ -68,7 +69,7 @@ def test_copies_of_one_job_file_run_the_command_once_thanks_to_the_claim(tmp_pat
         job_id = rig.submit(seconds=0.5)
         workspace = rig.record(job_id)["workspace"]
         (script,) = (name for name in os.listdir(workspace) if name.startswith("job-"))
-        wait_until(rig.tally.read_text)
+        until(rig.tally.read_text)
         copies = [subprocess.Popen(["/bin/sh", f"{workspace}/{script}"]) for _ in range(5)]
         assert [copy.wait() for copy in copies] == [0] * 5
         rig.finish()
@@ -111,7 +112,7 @@ def test_trouble_with_the_scheduler_ends_no_job_and_uses_no_retry(tmp_path, trou
         flag.touch()
         for _ in range(2):
             rig.submit("-b", "slurm", "--retries", 1, seconds=4)
-        wait_until(lambda: len(hits.read_text()) >= 2)
+        until(lambda: len(hits.read_text()) >= 2)
         flag.unlink()
         rig.finish()
         figures = reckon(rig)
