@@ -71,7 +71,7 @@ def median_delay(seen: dict[int, float]) -> float:
 def raw_notice(site: Site) -> float:
     """The status command, ten times a second."""
     submit, status, _ = RAW[site.kind]
-    scripts = [write_script(site, f"{i}.sh", command[-1]) for i, command in enumerate(stamp_commands(lead=4))]
+    scripts = [write_script(site, f"job{i}.sh", command[-1]) for i, command in enumerate(stamp_commands(lead=4))]
     ids, seen = [raw(site, submit, script).strip() for script in scripts], {}
     while len(seen) < STAMPS:
         live = {line.split()[0] for line in raw(site, status).splitlines() if line.strip()}
