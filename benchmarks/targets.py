@@ -41,7 +41,7 @@ _ROWS = (
     ("submit", "500 jobs that all differ", "orch differing", "per_s", "xargs -P2 sbatch", ("floor differing",), 0.8),
     ("submit", "10,000-task sweep", "orch sweep", "per_s", "submitit arrays", ("submitit sweep",), 4),
     ("slurm", "200 Slurm jobs to their end", "orch slurm", "per_s", "raw sbatch", ("floor slurm",), 0.9),
-    ("slurm", "The same, packed", "orch packed 200", "per_s", "tuned PSI/J", ("psij slurm",), 10),
+    ("slurm", "200 Slurm jobs, packed", "orch packed 200", "per_s", "tuned PSI/J", ("psij slurm",), 10),
     ("hold", "10,000 queued jobs: memory", "orch hold 10000", "mib", "PSI/J", ("psij hold",), 1),
     ("hold", "10,000 queued jobs: idle CPU", "orch hold 10000", "cpu_percent", "limit", 0.5, 1),
     ("hold", "10,000 queued jobs: restart", "orch hold 10000", "restart_s", "limit", 2, 1),
