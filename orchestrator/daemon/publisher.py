@@ -4,12 +4,16 @@ An event's `revision` is its place in its job's journal. The highest revision in
 journal is out, and `events/cursors` is only a short cut to that.
 """
 
+import heapq
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import pairwise
+from operator import attrgetter
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.core.clock import rfc3339
 from orchestrator.core.job import Job
@@ -101,7 +105,9 @@ class Publisher:
     def _publish_batch(self) -> None:
         batch: list[Event] = []
         done: list[tuple[int, int]] = []
+        starts = []
         for job_id, changes in self._pending.items():
+            starts.append(len(batch))
             ledger, taken = self.board.jobs.get(job_id), 0
             if ledger:
                 batch += self._new(ledger, [None] if job_id not in self._revisions else [], len(batch))
@@ -113,6 +119,11 @@ class Publisher:
             done.append((job_id, taken if ledger else len(changes)))
             if len(batch) >= _EVENTS_A_WRITE:
                 break
+        if len(starts) > 1:
+            # By time, so that a job's start follows the end that it waited for. Each job keeps its own order.
+            by_job = (batch[start:stop] for start, stop in pairwise([*starts, len(batch)]))
+            merged = heapq.merge(*by_job, key=attrgetter("timestamp"))
+            batch = [replace(event, seq=seq) for seq, event in enumerate(merged, self.seq + 1)]
         self._write(batch)
         for job_id, taken in done:
             changes = self._pending.pop(job_id)
