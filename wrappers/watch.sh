@@ -46,9 +46,11 @@ o_processes() {
     }'
 }
 
-o_signal_all() {
+# A scheduler's own signal to the whole job must not cut this short.
+o_signal_all() (
+  trap '' TERM INT HUP USR1 USR2 XCPU
   o_processes | while read -r o_pid _; do kill -s "$1" "$o_pid"; done 2>/dev/null
-}
+)
 
 o_command_pid() {
   [ -n "$o_kept" ] || { echo "$o_child" && return; }
