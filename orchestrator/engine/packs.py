@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from orchestrator.backends.base import Backend, Staging
-from orchestrator.core import lifecycle
+from orchestrator.core import lifecycle, verdicts
 from orchestrator.core.evidence import Claim
 from orchestrator.core.job import Job, Packing, Recipe, Task, Travel
 from orchestrator.core.resources import Resources
@@ -125,10 +125,8 @@ def word(board: Board, ledger: Ledger, task: Task, claim: Claim | None) -> Word 
 def tend(board: Board, ledger: Ledger) -> None:
     """Keeps the round supplied with allocations, and closes it when it is over."""
     flying = next(ledger.runs(FLYING_CODES), None)
-    if flying and flying[2].travel is Travel.PACKED and not ledger.allocations:
-        # The write that opened the round was cut short.
-        opening = Allocation(flying[2].token or "", OPENING, ledger.count(State.QUEUED))
-        board.commit(ledger, (), [Entry(board.now(), allocation=opening)])
+    if flying and flying[2].travel is Travel.PACKED and flying[2].token not in ledger.allocations:
+        return _abandon(board, ledger, flying[2].token)
     for token in list(ledger.allocations):
         allocations = _allocation_tasks(board, ledger, token)
         live = [job_id for job_id, task in allocations.items() if task.state not in FINAL]
@@ -153,6 +151,18 @@ def tend(board: Board, ledger: Ledger) -> None:
         ):
             board.closing.add(token)
             board.spawn(_close, board, ledger, token)
+    return None
+
+
+def _abandon(board: Board, ledger: Ledger, token: str | None) -> None:
+    """The write that opened the round was cut short, so its files may name tasks that the journal has not given it."""
+
+    def change(_: int, task: Task) -> Task:
+        if task.token != token:
+            return task
+        return verdicts.cancelled(task, board.now()) if task.cancel else verdicts.back_to_waiting(task, "")
+
+    board.update(ledger.job.id, [(0, len(ledger.codes))], _QUEUED, change)
 
 
 def _unless_cancelled(task: Task, now: float) -> Task:
@@ -163,7 +173,12 @@ def _supply(board: Board, ledger: Ledger, token: str, task: Task, allocations: d
     site, recipe = board.site(ledger, task), ledger.recipes[task.recipe]
     history, resources = ledger.allocations[token], recipe.resources_for(task)
     wanted, lanes, time_s = shape(site.backend, recipe, resources, history[0].unclaimed)
-    if live >= min(wanted, ceil_div(ledger.count(State.QUEUED), lanes)) or token in board.given_up:
+    if token in board.given_up:
+        if not task.gone_at:  # again, if a full disk has spoiled the look
+            for first, stop in ledger.spans(_QUEUED):
+                board.mark(ledger.job.id, range(first, stop), WITH_END)
+        return
+    if live >= min(wanted, ceil_div(ledger.count(State.QUEUED), lanes)):
         return
     unclaimed = _count_unclaimed(board, ledger, token, task.launch_directory or "")
     missing = min(wanted, ceil_div(unclaimed, lanes)) - live
@@ -177,8 +192,7 @@ def _supply(board: Board, ledger: Ledger, token: str, task: Task, allocations: d
             stderr = markers.read_tail(f"{board.home.workspace(recipe.profile, last_id)}/{markers.STDERR}", 300)
             said = printable(" ".join(stderr.split())) or last.reason
             board.given_up[token] = Word(Phase.STUCK, f"no allocation got as far as running it. Job {last_id}: {said}")
-            for first, stop in ledger.spans(_QUEUED):
-                board.mark(ledger.job.id, range(first, stop), WITH_END)
+            board.to_plan.add(ledger.job.id)
         return
     own = Recipe(
         profile=recipe.profile,

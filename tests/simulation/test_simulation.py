@@ -38,3 +38,8 @@ def test_a_missing_safeguard_is_caught(safeguard, harm):
     with MUTANTS[safeguard]():
         errors = (history.run(seed)[1] for seed in range(300))
         assert any(isinstance(error, BrokenPromise) and harm in str(error) for error in errors)
+
+
+@pytest.mark.parametrize("seed", [45767, 48867], ids=["a round's opening is torn", "a full disk as a round gives up"])
+def test_a_rare_history(seed):
+    assert history.run(seed)[1] is None
