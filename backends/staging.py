@@ -158,6 +158,9 @@ class _Packer:
         self._archive.addfile(entry, io.BytesIO(tasks))
 
     def _entry(self, name: str, mode: int, kind: bytes) -> tarfile.TarInfo:
+        # GNU tar gives up on a parent that it must make by itself if another tar makes it at the same moment.
+        if parent := os.path.dirname(name):
+            self._directory(parent)
         entry = tarfile.TarInfo(name)
         entry.mode, entry.type, entry.mtime = mode, kind, int(self._plan.made_at)
         self._names.add(name)
