@@ -14,7 +14,7 @@ from orchestrator.core.resources import Resources
 from orchestrator.core.states import Cause, State
 from orchestrator.store.home import Home
 from orchestrator.views import report_data, report_page
-from tests.screens import history
+from tests import history
 
 HOSTILE = """</title></style></svg></pre>"'><img src=x onerror=alert(1)><script>alert(1)</script>&amp;"""
 # Opens the report at a laptop's and a phone's width, and writes down what the browser made of it.

@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator.core.states import Cause, State
 from orchestrator.store.home import Home
-from tests.screens import history
+from tests import history
 from tests.user import ORCH, until
 
 STYLE = r"\x1b\[([0-9;]*)m"

@@ -14,7 +14,7 @@ import pytest
 from orchestrator.core.states import Cause, State
 from orchestrator.store.home import Home
 from orchestrator.views.top_app import Top
-from tests.screens import history
+from tests import history
 from tests.user import ORCH, held_until
 
 
