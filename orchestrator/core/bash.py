@@ -64,6 +64,7 @@ class _Scanner:
         self.in_test = False  # between [[ and ]]
         self.in_arithmetic = False
         self.start = 0  # of the innermost $(...)
+        self.listed = ""  # the array whose elements are being listed, as in a=([1]=x)
         # The here-documents whose bodies begin on the next line: where `out` has the operator, it, and its word.
         self.pending: list[tuple[int, str, str]] = []
 
@@ -132,9 +133,19 @@ class _Scanner:
         elif array := self.peek(r"(\w+)(?=\[[^\]\n]{1,200}\]\+?=)"):
             self.copy(len(array[0]))
             self.subscript(array[1])
+        elif array := self.peek(r"(\w+)\+?=\("):
+            self.copy(len(array[0]))
+            self.elements(array[1])
+        elif self.listed and self.peek(r"\[[^\]\n]{1,200}\]\+?="):
+            self.subscript(self.listed)
         else:
             return False
         return True
+
+    def elements(self, array: str) -> None:
+        outer, self.listed = self.listed, array
+        self.commands(r"\)")
+        self.listed = outer
 
     def unquoted(self) -> None:
         if self.take("'"):

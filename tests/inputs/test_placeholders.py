@@ -103,6 +103,7 @@ def test_a_word_is_one_argument_equal_to_the_filled_text(tmp_path, text, value):
         ("[[ {v} == {v} && -n {v} ]] && p {v}", "<@>"),
         ("p $(( $(p {v} | wc -l) + 1 )); [[ $(p {v} | grep -c -e {v}) -gt 0 ]] && p {v}", "<3><@>"),
         ("declare -A m; m[{v}]=1; p ${m[{v}]}", "<1>"),
+        ("declare -A m=([{v}]={v}); p \"${!m[@]}\" ${m[{v}]:+set} [{v}]=x", "<@><set><[@]=x>"),
         ("a=({v} {v}); for x in \"${a[@]}\"; do p \"$x\"; done", "<@><@>"),
     ],
 )  # fmt: skip
@@ -122,6 +123,8 @@ def test_shell_text_gets_the_exact_value_in_every_context(tmp_path, text, expect
         ("s=abcd; echo ${s:{v}:1}", "2", "c"),
         ("a=(x y); echo ${a[{v}]}", "1", "y"),
         ("a[{v}]=x; echo ${!a[@]}", "5", "5"),
+        ("a=([{v}]=x); echo ${!a[@]}", "5", "5"),
+        ("declare -a a+=(x [1+{v}]=y); echo ${!a[@]}", "010", "0 11"),
         ("[[ {v} -gt 2 ]] && echo yes", "3", "yes"),
         ('[[ ( 2 -lt "{v}" ) ]] && echo yes', "3", "yes"),
         ("let x={v}+1; echo $x", "3", "4"),
