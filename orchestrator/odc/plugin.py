@@ -22,6 +22,10 @@ Event = dict[str, object]
 
 def run_plugin(program: str, summary: str, options: Sequence[Option], act: Callable[[Arguments, Event], None]) -> None:
     """Never returns. `act` answers with `send`, and may add to the call's log event."""
+    if sys.getfilesystemencoding() != "utf-8":
+        from orchestrator.system.entry import restart_in_utf8
+
+        restart_in_utf8()
     options = (*options, HELP, VERSION)
     started = time.monotonic()
     event: Event = {"plugin": program}

@@ -13,9 +13,13 @@ from orchestrator.core.text import printable
 def run_command(name: str, command: Callable[[], int]) -> NoReturn:
     """For a process that has done nothing yet, as it may start over."""
     if sys.getfilesystemencoding() != "utf-8":
-        # Commands and the daemon must agree on the bytes of a text, whatever their locales.
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+        restart_in_utf8()
     conclude(name, command)
+
+
+def restart_in_utf8() -> NoReturn:
+    """Commands and the daemon must agree on the bytes of a text, whatever their locales."""
+    os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
 def conclude(name: str, command: Callable[[], int]) -> NoReturn:

@@ -75,6 +75,13 @@ def test_an_ssh_zones_settings_reach_its_file(plugins):
     assert block["prologue"] == ["cd /", ". env"]
 
 
+def test_text_keeps_its_bytes_in_any_locale(plugins):
+    plugins.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    plugins.config.write_bytes('zones."é" = { rms = "localhost", prologue = "cd /дом" }'.encode())
+    [block] = read_reply(plugins.output("orch-rp", "--res", '{"zone":"é"}'.encode(), "--id", "é".encode()), ["é"])
+    assert Path(block["envFile"]).read_bytes() == "cd /дом\n".encode()
+
+
 def test_a_name_stands_for_a_request(plugins):
     plugins.config.write_text("""
         zones.z = { rms = "ssh", hosts = ["h[1-9]"] }
