@@ -1,6 +1,5 @@
 """Which partition holds what. One file, replaced whole under a lock that dies with its process."""
 
-import fcntl
 import os
 import time
 from collections.abc import AsyncIterator
@@ -85,18 +84,10 @@ async def locked_ledger(deadline: float) -> AsyncIterator[Ledger]:
     files.make_private_directory(directory)
     lock = os.open(f"{directory}/leases.lock", os.O_RDWR | os.O_CREAT, files.PRIVATE_FILE)
     try:
-        while not _try_lock(lock):
+        while not files.try_lock(lock):
             if time.monotonic() > deadline:
                 raise OrchError(f"gave up waiting for another orch-rp, which holds {directory}/leases.lock.")
             await anyio.sleep(0.02)
         yield Ledger(f"{directory}/leases.json")
     finally:
         os.close(lock)
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

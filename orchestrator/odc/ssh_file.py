@@ -5,28 +5,17 @@ import re
 from collections.abc import Iterable
 
 from orchestrator.core.errors import OrchError
+from orchestrator.odc.hosts import SAFE_NAME, check_address
 
 DEFAULT_WORK_DIR = "/tmp/wn_dds"
 _BEGIN, _END = "@bash_begin@", "@bash_end@"
-# DDS pastes a worker's id and address into shell commands, so no quoting in this file could make other names safe.
-_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}"
-
-
-def check_address(address: str) -> None:
-    if not re.fullmatch(rf"(?:{_NAME}@)?{_NAME}", address):
-        raise OrchError(f"{address[:80]!r} is not a host name. Write [user@]host in letters, digits and . _ -")
-
-
-def machine(address: str) -> str:
-    """The same for every way to spell one host name."""
-    return address.rpartition("@")[2].lower().rstrip(".")
 
 
 class SshFile:
     """One zone's settings, checked before any host is taken."""
 
     def __init__(self, zone: str, *, ssh_options: str, work_dir: str, slots: int, prologue: str) -> None:
-        if not re.fullmatch(_NAME, zone):
+        if not re.fullmatch(SAFE_NAME, zone):
             raise OrchError(f"the zone name {zone[:80]!r} cannot go into a worker's id. Use letters, digits and . _ -")
         for marker in (_BEGIN, _END):
             if any(marker in text for text in (ssh_options, work_dir, prologue)):

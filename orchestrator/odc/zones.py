@@ -1,25 +1,23 @@
 """The zones and named resources of the config, and what DDS is told about each zone."""
 
 import os
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from orchestrator.core.errors import OrchError, UsageError, suggest
 from orchestrator.core.resources import DIRECTIVE_KEYS, Resources
 from orchestrator.core.units import parse_count, parse_mib, parse_time_limit
+from orchestrator.odc.hosts import read_hosts
 from orchestrator.odc.job import positive_seconds
 from orchestrator.odc.partition_files import PartitionFiles
 from orchestrator.odc.reply import submit_block
 from orchestrator.odc.request import EXAMPLE, Request, parse_requests, read_requests, unknown_zone, whole_number
-from orchestrator.odc.ssh_file import DEFAULT_WORK_DIR, SshFile, check_address, machine
+from orchestrator.odc.ssh_file import DEFAULT_WORK_DIR, SshFile
 from orchestrator.store.config import Config, read_table
 
-MAX_HOSTS = 100_000
 MAX_LOCAL_AGENTS = 1000
-_RANGE = r"[0-9]{1,9}(?:-[0-9]{1,9})?"
 _UNITS = {
     **dict.fromkeys(("slots", "cpus"), parse_count),
     **dict.fromkeys(("lease_time", "probe_timeout"), positive_seconds),
@@ -105,7 +103,7 @@ class SshZone(Zone):
 
     def __init__(self, name: str, settings: SshSettings) -> None:
         super().__init__(name, settings)
-        self.addresses = _read_hosts(settings.hosts)
+        self.addresses = read_hosts(settings.hosts)
         for option in settings.ssh_options:
             if " " in option and not option.startswith("-"):
                 raise OrchError(f"DDS would split the ssh option {option!r} at its spaces. Move it to a file for -F.")
@@ -175,9 +173,7 @@ def load_zone(config: Config, name: str) -> Zone:
     rms = str(table.get("rms")).lower()
     if rms not in _SETTINGS:
         raise OrchError(f"{where}.rms must be one of {', '.join(_SETTINGS)}.")
-    # `read_table` takes a lone string for a list only in a class's own fields, and this one is inherited.
-    lines = {"prologue": [table["prologue"]]} if isinstance(table.get("prologue"), str) else {}
-    settings = read_table(table | lines | {"rms": rms}, _SETTINGS[rms], where, _UNITS)
+    settings = read_table(table | {"rms": rms}, _SETTINGS[rms], where, _UNITS)
     try:
         match settings:
             case SshSettings():
@@ -202,27 +198,3 @@ def resolve_resource(config: Config, text: str) -> list[Request]:
         return parse_requests(stored) if isinstance(stored, str) else read_requests(stored)
     except OrchError as error:
         raise OrchError(f"resources.{name}: {error}") from None
-
-
-def _read_hosts(patterns: Sequence[str]) -> dict[str, str]:
-    """Each machine once, with the address by which to reach it."""
-    addresses: dict[str, str] = {}
-    for count, address in enumerate((address for pattern in patterns for address in _expand(pattern.strip())), 1):
-        if count > MAX_HOSTS:
-            raise OrchError(f"hosts is over the limit of {MAX_HOSTS:,}.")
-        check_address(address)
-        addresses.setdefault(machine(address), address)
-    return addresses
-
-
-def _expand(pattern: str) -> Iterator[str]:
-    """`epn[01,09-11]` is epn01, epn09, epn10 and epn11."""
-    found = re.fullmatch(rf"([^\[]*)\[({_RANGE}(?:,{_RANGE})*)\](.*)", pattern)
-    if not found:
-        yield pattern
-        return
-    head, ranges, tail = found.groups()
-    for first, _, last in (part.partition("-") for part in ranges.split(",")):
-        if not (numbers := range(int(first), int(last or first) + 1)):
-            raise OrchError(f"the range {first}-{last} runs backwards.")
-        yield from (f"{head}{number:0{len(first)}}{tail}" for number in numbers)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Struct
@@ -50,12 +50,16 @@ class Config(Struct, frozen=True, kw_only=True):
     resources: dict[str, Any] = {}
 
     def profile(self, name: str | None = None) -> Profile:
-        name = name or os.environ.get("ORCH_BACKEND") or self.default
+        source = ""
+        if not name:
+            name = os.environ.get("ORCH_BACKEND")
+            source = ", which ORCH_BACKEND names" if name else ", which the config names as its default"
+            name = name or self.default
         if name in self.backends:
             return self.backends[name]
         if name in BUILT_IN_NAMES:
             return Profile(name=name, type=name)
-        raise OrchError(f"there is no back end {name!r}. {suggest(name, {*self.backends, *BUILT_IN_NAMES})}")
+        raise OrchError(f"there is no back end {name!r}{source}. {suggest(name, {*self.backends, *BUILT_IN_NAMES})}")
 
 
 def user_config_path() -> str:
@@ -180,17 +184,17 @@ def read_table(table: Any, kind: type[T], where: str, units: Mapping[str, Callab
     prefix = f"{where}." if where else ""
     if not isinstance(table, dict):
         raise OrchError(f"{where} must be a table.")
+    types = get_type_hints(kind)
     values = {}
     for key, value in table.items():
         if key not in kind.__struct_fields__:
             raise OrchError(f"unknown key {prefix}{key}. {suggest(key, kind.__struct_fields__)}")
-        annotation = kind.__annotations__.get(key)
         if key in units:
             try:
                 value = units[key](str(value))
             except OrchError as error:
                 raise OrchError(f"{prefix}{key}: {error}") from None
-        elif isinstance(value, str) and get_origin(annotation) is tuple and get_args(annotation)[0] is str:
+        elif isinstance(value, str) and types[key] == tuple[str, ...]:
             value = [value]
         values[key] = value
     try:

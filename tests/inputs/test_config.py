@@ -54,6 +54,17 @@ def test_a_bad_config_is_named(load, text, message):
         load(text)
 
 
+def test_an_unknown_back_end_is_traced_to_whatever_named_it(load, monkeypatch):
+    loaded = load('default = "Slurm"')
+    with pytest.raises(OrchError, match=r"'Slurm', which the config names as its default\. Did you mean 'slurm'"):
+        loaded.profile()
+    monkeypatch.setenv("ORCH_BACKEND", "old")
+    with pytest.raises(OrchError, match="'old', which ORCH_BACKEND names"):
+        loaded.profile()
+    with pytest.raises(OrchError, match=r"'typed'\. "):
+        loaded.profile("typed")
+
+
 TABLES = {"": config.Config, "[daemon]": config.DaemonSettings, "[[hooks]]": config.Hook, "[backends.slurm]": Profile}
 KEYS = [f"{table}\n{key}" for table, kind in TABLES.items() for key in kind.__struct_fields__]
 VALUES = ["0", "-1", "nan", "true", '""', '"1s"', '"~x"', "[]", '["a"]', "[[1]]", "[{}]", "{}", "{a = 1}", "2020-01-01"]
