@@ -52,11 +52,12 @@ class Prober:
         seconds = self._zone.settings.probe_timeout
         argv = [
             "ssh",
-            # DDS accepts a host that it has never seen, so the probe must not call that one dead.
-            *("-oBatchMode=yes", "-oStrictHostKeyChecking=accept-new", "-oControlPath=none", "-axT"),
+            *("-oBatchMode=yes", "-oControlPath=none", "-axT"),
             # These end a probe that outlives us.
             *(f"-oConnectTimeout={ceil(seconds) + 1}", f"-oServerAliveInterval={ceil(seconds)}"),
             *self._zone.ssh_options.split(),
+            # DDS accepts a host that it has never seen. Of two values ssh takes the first, so the zone's own wins.
+            "-oStrictHostKeyChecking=accept-new",
             *("--", self._zone.addresses[host], "true"),
         ]
         reason: str | None = f"no answer within {seconds:g} s"

@@ -32,7 +32,7 @@ def read_requests(data: object, *, default_zone: str | None = None) -> list[Requ
 
 
 def whole_number(value: object, name: str, *, least: int = 0) -> int:
-    digits = str(value).strip().removeprefix("+")
+    digits = str(value).strip().removeprefix("+").removesuffix(".0")
     if digits.isascii() and digits.isdigit() and len(digits) < 20 and least <= int(digits) <= _MAX_COUNT:
         return int(digits)
     raise UsageError(f"{name} must be a whole number from {least} to {_MAX_COUNT}, not {value!r:.80}.")

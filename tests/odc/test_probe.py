@@ -1,9 +1,10 @@
 import os
 import socket
-import time
 from pathlib import Path
 
 import pytest
+
+from tests.user import is_alive, until
 
 # A host's name says how it behaves.
 SSH = """#!/bin/sh
@@ -13,7 +14,7 @@ case $2 in
   hang*) echo $$ >"$2.part" && mv "$2.part" "$2.pid" && exec sleep 200 ;;
   dead*) echo "No route to host" >&2; exit 255 ;;
   busy*) mkdir "$2.once" && echo "kex_exchange_identification: Connection closed" >&2 && exit 255 ;;
-  meet*) touch "$2.here"; until [ -e meet1.here ] && [ -e meet2.here ]; do sleep 0.05; done ;;
+  meet*) touch "$2.here"; for _ in $(seq 2000); do [ -e meet1.here ] && [ -e meet2.here ] && break; sleep 0.1; done ;;
 esac
 if [ -e "$2.slow" ]; then sleep 0.5; fi
 [ ! -e "$2.down" ]
@@ -35,8 +36,7 @@ def pool(plugins):
 
 
 def assert_ended(pid_file):
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(pid_file.read_text()), 0)
+    until(lambda: not is_alive(int(pid_file.read_text())), seconds=60)
 
 
 def test_hosts_are_probed_together_and_bad_ones_passed_over(plugins, pool):
@@ -47,9 +47,12 @@ def test_hosts_are_probed_together_and_bad_ones_passed_over(plugins, pool):
 
 
 def test_too_few_live_hosts_lease_nothing(plugins, pool):
-    pool("dead1", "hang1", "up1", probe_timeout="2s")
+    pool("dead1", "up1")
     message = plugins.refusal("orch-rp", "--res", '{"zone":"z","n":2}', "--id", "p")
-    assert "2 dead (dead1: No route to host; hang1: no answer within 2 s)" in message
+    assert "1 dead (dead1: No route to host)" in message
+    pool("hang1", probe_timeout="0.2s")
+    message = plugins.refusal("orch-rp", "--res", '{"zone":"z"}', "--id", "p")
+    assert "1 dead (hang1: no answer within 0.2 s)" in message
     assert plugins.leases() == []
 
 
@@ -72,10 +75,8 @@ def test_a_repeat_keeps_a_slow_host_and_replaces_a_dead_one(plugins, pool):
 
 def test_a_probing_call_blocks_no_other_and_clears_up_on_a_signal(plugins, pool):
     pool("hang1", "up1")
-    with plugins.start("orch-rp", "--res", '{"zone":"z","n":2}', "--id", "p") as process:
-        while not (plugins.root / "hang1.pid").exists():
-            assert process.poll() is None
-            time.sleep(0.02)
+    with plugins.start("orch-rp", "--res", '{"zone":"z","n":2}', "--id", "p", "--timeout", "100s") as process:
+        until(lambda: (plugins.root / "hang1.pid").exists() or process.poll() is not None)
         assert plugins.leases() == []
         process.terminate()
         assert process.communicate() == (b"", b"orch-rp: stopped by SIGTERM.\n")
@@ -98,5 +99,18 @@ def test_over_real_ssh(plugins):
             hosts = ["silent", "closed", "node1", "chatty", "node2"]
             ssh_options = ["-F", "{ssh_config}"]
             probe = true
+            probe_timeout = "100s"
         """)
-        assert plugins.hosts("p", "z", 3) == ["node1", "chatty", "node2"]
+        assert plugins.hosts("p", "z", 3, "--timeout", "100s") == ["node1", "chatty", "node2"]
+
+
+@pytest.mark.needs("ssh")
+def test_a_new_host_key_is_accepted_unless_the_zone_forbids_it(plugins):
+    options = ["-F", os.environ["TESTBED_SSH_CONFIG"], f"-oUserKnownHostsFile={plugins.root}/known_hosts"]
+    zone = 'rms = "ssh", hosts = "node1", probe = true, probe_timeout = "100s"'
+    plugins.config.write_text(f"""
+        zones.usual = {{ {zone}, ssh_options = {options} }}
+        zones.strict = {{ {zone}, ssh_options = {[*options, "-oStrictHostKeyChecking=yes"]} }}
+    """)
+    assert "Host key verification failed" in plugins.refusal("orch-rp", "--res", '{"zone":"strict"}', "--id", "p")
+    assert plugins.hosts("p", "usual", 1) == ["node1"]

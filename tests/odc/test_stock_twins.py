@@ -30,7 +30,7 @@ def test_same_prints_its_input_and_no_more(plugins, res):
     ],
 )
 def test_epn_slurm_prints_the_stock_bytes(plugins, arguments):
-    res = '[ {"zone":"online","n":"10"}, {"zone":"calib"}, {"n":10,"zone":"online"} ]'
+    res = '[ {"zone":"online","n":"10"}, {"zone":"calib"}, {"n":10.0,"zone":"online"} ]'
     assert plugins.output(SLURM, *arguments, "--res", res, "--id", "p") == ONLINE + CALIB + ONLINE
 
 
