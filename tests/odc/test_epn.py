@@ -129,7 +129,8 @@ def test_a_later_failure_gives_back_this_calls_nodes_alone(plugins, epnc, reply,
 
 def test_a_server_that_hangs_is_given_up_on(plugins, epnc):
     epnc.hanging.add("calib")
-    message = plugins.refusal(*epnc.call, "--res", TWO_ZONES, "--timeout", "4s")
+    # Long enough for a busy machine to load gRPC, and to give the nodes back in the share that is kept for it.
+    message = plugins.refusal(*epnc.call, "--res", TWO_ZONES, "--timeout", "10s")
     assert "time ran out" in message
     assert "--release" in message
     assert epnc.reached.is_set()

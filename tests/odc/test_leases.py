@@ -1,7 +1,6 @@
 import fcntl
 import json
 import os
-import time
 from collections import Counter
 from itertools import combinations
 from pathlib import Path
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 
 from orchestrator.odc.sharing import share_out
 from tests.odc.reader import hosts_of, read_reply
+from tests.user import until
 
 
 @pytest.fixture(autouse=True)
@@ -134,22 +134,34 @@ def has_opened_the_lock(process):
         return False
 
 
-def test_fifty_calls_at_once_with_some_killed_never_share_a_host(plugins):
+@pytest.fixture
+def full_pipe():
+    """A call that replies into it can never finish its turn."""
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    yield writer
+    os.close(reader)
+    os.close(writer)
+
+
+def kill_whichever_holds_the_lock(victims):
+    """True once none is left."""
+    holders = {line.split()[4] for line in Path("/proc/locks").read_text().splitlines()}
+    for victim in victims:
+        if str(victim.pid) in holders:
+            victim.kill()
+    return all(victim.poll() is not None for victim in victims)
+
+
+def test_fifty_calls_at_once_with_some_killed_never_share_a_host(plugins, full_pipe):
     plugins.leases()
-    request = ("--res", json.dumps({"zone": "large", "n": 2}), "--timeout", "200s")
+    request = ("orch-rp", "--res", json.dumps({"zone": "large", "n": 2}), "--timeout", "200s")
     with open(plugins.home / "odc/leases.lock") as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)
-        calls = {f"p{i}": plugins.start("orch-rp", *request, "--id", f"p{i}") for i in range(50)}
-        for process in calls.values():
-            while not has_opened_the_lock(process):
-                assert process.poll() is None
-                time.sleep(0.02)
-    # /proc/locks names the holder, so that calls die in the middle of their turn.
-    victims = {str(process.pid): process for process in list(calls.values())[::3]}
-    while any(process.poll() is None for process in victims.values()):
-        for pid in victims.keys() & set(Path("/proc/locks").read_text().split()):
-            time.sleep(int(pid) % 4 / 2000)
-            victims[pid].kill()
+        victims = {f"v{i}": plugins.start(*request, "--id", f"v{i}", stdout=full_pipe) for i in range(16)}
+        calls = victims | {f"p{i}": plugins.start(*request, "--id", f"p{i}") for i in range(34)}
+        until(lambda: all(process.poll() is not None or has_opened_the_lock(process) for process in calls.values()))
+    until(lambda: kill_whichever_holds_the_lock(victims.values()))
     results = {partition: (*process.communicate(), process.returncode) for partition, process in calls.items()}
 
     leased = {lease["partition"]: lease["hosts"] for lease in plugins.leases()}
