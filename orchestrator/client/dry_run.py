@@ -7,7 +7,7 @@ from orchestrator.client.intake import Draft
 from orchestrator.core.job import FRESH, Member, Travel
 from orchestrator.engine import jobfile, packs
 from orchestrator.engine.submit import new_token
-from orchestrator.inputs.constraints import with_profile
+from orchestrator.inputs.profile_mapping import with_profile
 
 
 def job_file(draft: Draft) -> str:

@@ -11,7 +11,7 @@ from orchestrator.engine import order, outputs, packs, submit
 from orchestrator.engine.board import Board
 from orchestrator.engine.site import Site
 from orchestrator.engine.submit import Batch, Run
-from orchestrator.inputs.constraints import with_profile
+from orchestrator.inputs.profile_mapping import with_profile
 from orchestrator.store.ledger import WAITING_CODES, DamagedError, Ledger
 from orchestrator.system import process
 

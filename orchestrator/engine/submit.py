@@ -20,7 +20,7 @@ from orchestrator.engine.board import WITH_END, Board
 from orchestrator.engine.jobfile import Launch
 from orchestrator.engine.queries import FIRST_QUERY_DELAY_S
 from orchestrator.engine.site import Site
-from orchestrator.inputs.constraints import with_profile
+from orchestrator.inputs.profile_mapping import with_profile
 from orchestrator.store import markers, rows
 from orchestrator.store.ledger import FLYING_CODES, WAITING_CODES, Edit, Ledger
 from orchestrator.system import files, process

@@ -126,7 +126,7 @@ class BatchZone(Zone):
 
     def __init__(self, name: str, settings: BatchSettings, config: Config) -> None:
         from orchestrator.backends.registry import backend_class
-        from orchestrator.inputs.constraints import with_profile
+        from orchestrator.inputs.profile_mapping import with_profile
 
         super().__init__(name, settings)
         profile = config.profile(settings.backend or settings.rms)

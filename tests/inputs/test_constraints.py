@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from orchestrator.core.errors import OrchError
 from orchestrator.core.profile import Profile
 from orchestrator.core.resources import Resources
-from orchestrator.inputs.constraints import parse_constraints, with_profile, workspace_constraints
+from orchestrator.inputs.constraints import parse_constraints, workspace_constraints
+from orchestrator.inputs.profile_mapping import with_profile
 from tests.inputs.fuzzing import seeded, soup
 
 JSDL = """<?xml version="1.0" encoding="UTF-8"?>
