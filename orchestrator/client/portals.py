@@ -16,9 +16,8 @@ from orchestrator.system import files
 
 
 def _entry(home: Home, workspace: str) -> str:
-    return (
-        f"{home.path}/portals/{hashlib.blake2b(os.fsencode(os.path.realpath(workspace)), digest_size=16).hexdigest()}"
-    )
+    digest = hashlib.blake2b(os.fsencode(os.path.realpath(workspace)), digest_size=16)
+    return f"{home.path}/portals/{digest.hexdigest()}"
 
 
 def register(home: Home, workspace: str, job_id: int) -> None:
@@ -55,13 +54,21 @@ def left_traces(ledger: Ledger) -> bool:
     return bool(claim and claim.started_at)
 
 
+def stated_native_id(workspace: str) -> str | None:
+    """Only to be shown, as anybody can have written it. A failed `qsub >.jobPID` leaves a file but no id."""
+    found = files.read_regular(f"{workspace}/{markers.NATIVE_ID}", 200)
+    text = found[0].decode(errors="replace").strip() if found else ""
+    return None if text in ("", "0") else text
+
+
 def job_in(home: Home, workspace: str) -> Target | None:
     """Made through any door."""
     ledger = last_job_at(home, workspace)
     if ledger and (left_traces(ledger) or ledger.state not in FINAL):
         return Target(ledger)
     real = os.path.realpath(workspace)
-    for pattern in (r".*/(\d+)", r".*/(\d+)/\d+/(\d+)"):
+    # Our own workspaces end in ID, or in ID/SHARD/INDEX.
+    for pattern in (r".*/([0-9]{1,18})", r".*/([0-9]{1,18})/[0-9]+/([0-9]{1,18})"):
         with suppress(NoSuchJobError):
             if found := re.fullmatch(pattern, real):
                 target = references.resolve(home, ".".join(found.groups()))

@@ -31,7 +31,7 @@ def _check() -> int:
         status.catch_up(link, target)
         status.leave_to_daemon(link, target)
     if given.wrapper:
-        lock.is_held(workspace)
+        lock.is_held(workspace)  # empties the lock of a dead startJob
         run_wrapper(link, target, workspace, given, sys.stderr if given.json else sys.stdout)
     if given.json:
         print(json.dumps(status.fields(workspace, target)))

@@ -3,14 +3,15 @@
 from contextlib import suppress
 from typing import Any
 
+from orchestrator.client import portals
 from orchestrator.client.link import Link
 from orchestrator.client.records import Record, record
 from orchestrator.client.references import Target
 from orchestrator.core.clock import rfc3339
 from orchestrator.core.errors import OrchError
 from orchestrator.core.states import Cause, State
+from orchestrator.core.text import printable
 from orchestrator.gria import lock
-from orchestrator.gria.wrapper import as_text
 from orchestrator.store import markers
 from orchestrator.system import files
 
@@ -46,14 +47,14 @@ def fields(workspace: str, target: Target | None) -> dict[str, Any]:
     # The record of a refused job is out of date while startJob tries again.
     if known and not (submitting and known.cause == Cause.REJECTED and not known.native_id):
         return known.as_dict()
-    native_id = files.read_regular(f"{workspace}/{markers.NATIVE_ID}", 200)
+    native_id = portals.stated_native_id(workspace)
     started_at = written_at(workspace, markers.STARTED)
     if not (submitting or native_id or started_at):
         raise OrchError(f"no job was started in {workspace}.")
     end = None if submitting else markers.read_exit_marker(workspace)
     state = State.SUBMITTING if submitting else State.RUNNING if started_at else State.QUEUED
     return dict.fromkeys(name for name in Record.__struct_fields__ if name != "counts") | {
-        "native_id": native_id and as_text(native_id[0]).strip(),
+        "native_id": native_id and printable(native_id),
         "workspace": workspace,
         "attempt": 1,
         "state": (state if not end else State.FAILED if end.code else State.SUCCEEDED).value,

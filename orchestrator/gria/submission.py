@@ -35,7 +35,7 @@ def is_taken(link: Link, workspace: str) -> bool:
             _change(ledger, State.WAITING, lambda task: verdicts.failed(task, Cause.REJECTED, _DIED, time.time()))
             _change(ledger, State.SUBMITTING, lambda task: replace(task, submitter=None))
         return _conclude(link, ledger)
-    if any(os.path.lexists(f"{workspace}/{name}") for name in (markers.NATIVE_ID, markers.STARTED)):
+    if portals.stated_native_id(workspace) or os.path.lexists(f"{workspace}/{markers.STARTED}"):
         return True
     if ledger and ledger.state not in FINAL:
         _require_over(link, ledger)

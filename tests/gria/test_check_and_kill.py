@@ -3,11 +3,26 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from tests.gria.portal import WAITS, exit_code, runs
 from tests.sites import on
 from tests.user import held_until, is_alive, until
+
+# To kill(2), 0 is the caller's own group, 1 is init, and -1 is everybody. Such a call is noted, and never made.
+SIGNAL_GUARD = """
+import sys
+
+def guard(event, arguments):
+    if event in ("os.kill", "os.killpg"):
+        with open({log!r}, "a") as log:
+            print(arguments[0], file=log)
+        if abs(arguments[0]) <= 1:
+            raise PermissionError
+
+sys.addaudithook(guard)
+"""
 
 
 def _pid(workspace, name):
@@ -47,8 +62,9 @@ def test_the_daemon_adopts_jobs_and_marks_the_end_of_those_that_die(portal, site
     portal.start(slow, f"trap 'exit 0' TERM; {WAITS}", "WallClockTime=1")
     hog = "head -c 300000000 /dev/zero | tr '\\0' x | (sort | (sleep 100; cat >/dev/null))"
     killed = portal.running("killed", f"echo $PPID >job_file; echo $$ >main; {WAITS}")
-    for name in ("job_file", "main"):
-        os.kill(_pid(killed, name), signal.SIGKILL)
+    os.kill(_pid(killed, "job_file"), signal.SIGKILL)
+    with suppress(ProcessLookupError):  # the daemon or the scheduler may be quicker
+        os.kill(_pid(killed, "main"), signal.SIGKILL)
     ends = {slow: {"timeout"}, killed: {"lost", "signal"}}
     if site.kind != "pbs":  # the stand-in sets no limit on memory
         portal.start(greedy, hog, "PhysicalMemory=30")
@@ -127,7 +143,7 @@ def test_wrappers_give_text_and_are_bounded(portal, site):
     assert "code 3" in portal.check(workspace, portal.script("fails", "exit 3"), code=1).stderr
     assert "more than 4 MiB" in portal.check(workspace, portal.script("floods", "yes"), code=1).stderr
     hangs = portal.script("hangs", "sleep 200 & echo $! >child; wait")
-    assert "did not end within 1 s" in portal.kill(workspace, "--timeout", "1s", hangs).stderr
+    assert "did not end within 3 s" in portal.kill(workspace, "--timeout", "3s", hangs).stderr
     assert exit_code(workspace) != 0
     until(lambda: not is_alive(_pid(workspace, "child")))
     (workspace / "work/gate").touch()
@@ -147,6 +163,32 @@ def test_a_job_with_no_record_is_known_by_its_markers(portal, site):
     assert portal.check(copy).stdout.startswith("state: succeeded\n")
     portal.kill(copy)
     assert portal.record(workspace)["state"] == "running"
+
+
+@on("local", "pbs")
+def test_kill_goes_by_its_record_whatever_the_job_pid_file_says(portal, site):
+    """F50. On the stand-in, the bystander is job 1."""
+    signalled = site.cwd / "signalled"
+    signalled.touch()
+    (site.cwd / "sitecustomize.py").write_text(SIGNAL_GUARD.format(log=str(signalled)))
+    site.env["PYTHONPATH"] = str(site.cwd)
+    bystander = portal.running("bystander")
+    for number, text in enumerate(("", "0\n", "1\n")):
+        workspace = portal.running(f"ws{number}", f"echo $$ >main; {WAITS}")
+        native_id = (workspace / ".jobPID").read_text().strip()
+        (workspace / ".jobPID").write_text(text)
+        record = json.loads(portal.kill(workspace, "--json").stdout)
+        assert (record["state"], record["native_id"]) == ("cancelled", native_id)
+        until(lambda workspace=workspace: not is_alive(_pid(workspace, "main")))
+
+        unknown = portal.workspace(f"unknown{number}")
+        (unknown / ".jobPID").write_text(text)
+        (unknown / ".app_wrapper_started").touch()
+        assert "no record" in portal.kill(unknown, code=1).stderr
+    assert {"0", "1", "-1"}.isdisjoint(signalled.read_text().split())
+    assert signalled.read_text() or site.kind != "local"
+    (bystander / "work/gate").touch()
+    assert exit_code(bystander) == 0
 
 
 @on("local")

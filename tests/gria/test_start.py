@@ -182,3 +182,15 @@ def test_the_example_profile_runs_a_job(portal, site):
         (workspace / name).mkdir()
     portal.start(workspace)
     assert (exit_code(workspace), runs(workspace)) == (0, 1)
+
+
+@on("local")
+def test_a_job_pid_file_that_names_no_job_does_not_pass_for_one(portal):
+    """F50."""
+    for number, text in enumerate(("", " \n", "0\n")):
+        workspace = portal.workspace(f"ws{number}")
+        (workspace / ".jobPID").write_text(text)
+        assert "no job was started" in portal.check(workspace, code=1).stderr
+        portal.start(workspace)
+        assert (exit_code(workspace), runs(workspace)) == (0, 1)
+        assert (workspace / ".jobPID").read_text() != text
