@@ -77,7 +77,8 @@ def _shown(path: str) -> str:
 
 
 def _read(path: str) -> str:
-    text = read_user_text(path, MAX_BYTES)
+    # `cat` of several files leaves the byte order mark of each at the start of a line.
+    text = read_user_text(path, MAX_BYTES).replace("\n\ufeff", "\n")
     if (lines := text.count("\n")) > MAX_TASKS + _SPARE_LINES:
         raise UsageError(f"{_shown(path)} has {lines:,} lines, over the limit of {MAX_TASKS:,} tasks.")
     return text

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from orchestrator.core.errors import UsageError, suggest
 
 EXAMPLE = '{"zone":"online","n":10}'
+BYTE_ORDER_MARK = "\ufeff"  # as from --res "$(cat FILE)"
 _KEYS = ("zone", "n")
 _MAX_COUNT = 2**31 - 1
 
@@ -13,6 +14,7 @@ Request = tuple[str, int | None]  # a zone, and its number of agents if one was 
 
 
 def parse_requests(text: str, *, default_zone: str | None = None) -> list[Request]:
+    text = text.removeprefix(BYTE_ORDER_MARK)
     try:
         # As in ODC's own plugins, 10 and "10" are the same thing.
         data = json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=_without_repeats)

@@ -13,7 +13,15 @@ from orchestrator.odc.hosts import read_hosts
 from orchestrator.odc.job import positive_seconds
 from orchestrator.odc.partition_files import PartitionFiles
 from orchestrator.odc.reply import submit_block
-from orchestrator.odc.request import EXAMPLE, Request, parse_requests, read_requests, unknown_zone, whole_number
+from orchestrator.odc.request import (
+    BYTE_ORDER_MARK,
+    EXAMPLE,
+    Request,
+    parse_requests,
+    read_requests,
+    unknown_zone,
+    whole_number,
+)
 from orchestrator.odc.ssh_file import DEFAULT_WORK_DIR, SshFile
 from orchestrator.store.config import Config, read_table
 
@@ -187,7 +195,7 @@ def load_zone(config: Config, name: str) -> Zone:
 
 def resolve_resource(config: Config, text: str) -> list[Request]:
     """`text` is a request, or the name of one."""
-    name = text.strip()
+    name = text.removeprefix(BYTE_ORDER_MARK).strip()
     if name.startswith(("{", "[")):
         return parse_requests(text)
     if name not in config.resources:

@@ -72,6 +72,7 @@ def test_values_stay_as_typed(saved, text, wanted, columns, rows):
         ("a\nx\ny,z\n", "line 3 has 2 values"),
         ('a,b\n1,"2\n3,4\n', "line 2 has a quote"),
         ("a,b\n1,2\na,b\n", "line 3 repeats the header"),
+        ("\ufeffa,b\r\n1,2\r\n" * 2, "line 3 repeats the header"),
         ("a,b\nx,1.5\ny,2\nTotal,3.5\n", "line 4 holds totals"),
         ("a,b\n,mg\nx,1\ny,2\n", "holds units"),
         ("a,A\n1,2\n", "twice"),
@@ -119,6 +120,10 @@ def test_any_text_gives_even_rows_or_an_error(saved, text):
 def test_a_list_keeps_each_line_whole(saved):
     table = read_list(saved('\ufeffa, b\r\n\r\n "c" \n \n#d\x0ce'))
     assert table == Table(("item",), [("a, b",), (' "c" ',), ("#d\x0ce",)])
+
+
+def test_lists_from_windows_can_be_joined(saved):
+    assert read_list(saved("\ufeffa\r\n\ufeffb\r\n")).rows == [("a",), ("b",)]
 
 
 def test_a_list_comes_from_stdin():

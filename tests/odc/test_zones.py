@@ -75,6 +75,12 @@ def test_an_ssh_zones_settings_reach_its_file(plugins):
     assert block["prologue"] == ["cd /", ". env"]
 
 
+def test_a_request_may_come_from_a_windows_file(plugins):
+    plugins.config.write_text('zones.z = { rms = "localhost" }')
+    out = plugins.output("orch-rp", "--res", '\ufeff{\r\n  "zone": "z"\r\n}\r'.encode(), "--id", "p")
+    assert len(read_reply(out, ["z"])) == 1
+
+
 def test_text_keeps_its_bytes_in_any_locale(plugins):
     plugins.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     plugins.config.write_bytes('zones."é" = { rms = "localhost", prologue = "cd /дом" }'.encode())
