@@ -77,7 +77,7 @@ def parse_mhz(text: str) -> int:
 
 
 def parse_count(text: str) -> int:
-    found = re.fullmatch(r"\+?(\d{1,9})(?:\.0*)?", text.strip())
+    found = re.fullmatch(r"\+?(\d{1,20})(?:\.0*)?", text.strip())
     if not found:
         raise UsageError(f"{text[:80]!r} is not a whole number.")
     return _positive(int(found[1]), text)

@@ -38,7 +38,8 @@ def parse_resources_xml(data: bytes) -> ClientRequest:
     request = ClientRequest()
     if not data.strip():
         raise UsageError("it is empty. To ask for nothing, remove it or write <Resources/>.")
-    root = _parse(data.lstrip())
+    # Templates leave blank lines above the declaration, which XML forbids. Below it they keep the line numbers right.
+    root = _parse(re.sub(rb"\A(\xef\xbb\xbf|)(\s++)(<\?xml[^>]*+>)", rb"\1\3\2", data))
     if _tag(root) not in ("resources", "jobdefinition", "jobdescription"):
         raise _error(root, "the outermost element must be Resources, or JSDL's JobDefinition.")
     stated: list[Element] = []

@@ -155,6 +155,8 @@ def staging(name):
         ("<Resources><DiskSpace>", "well-formed"),
         ('<!DOCTYPE Resources [<!ENTITY e "1">]>' + flat("DiskSpace=&e;"), "entities"),
         (JSDL.replace("WallTimeLimit", "StackSizeLimit"), "line 8.*StackSizeLimit"),
+        ("\ufeff\n\n" + JSDL.replace("WallTimeLimit", "StackSizeLimit"), "line 10.*StackSizeLimit"),
+        ("\n\n" + flat("DiskSpace=lots"), "line 3, DiskSpace"),
         (staging("../x"), "out of the workspace"),
         (staging("/x"), "out of the workspace"),
         (staging("link/x"), "out of the workspace"),

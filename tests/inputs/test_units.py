@@ -35,6 +35,7 @@ def test_units(parse, text, expected):
         (units.parse_mib, "1,5G", "not a size"),
         (units.parse_mib, "4294967296M", "too large"),
         (units.parse_count, "1.5", "whole"),
+        (units.parse_count, "4294967296", "too large"),
     ],
 )
 def test_bad_amounts_are_named(parse, text, message):
