@@ -108,12 +108,14 @@ def ssh_server(scratch: Path) -> Iterator[int]:
         f"MaxStartups {HOSTS}\nKexAlgorithms ecdh-sha2-nistp256\nSetEnv HOME={scratch}\n"
     )
     program = shutil.which("sshd") or "/usr/sbin/sshd"
-    with subprocess.Popen(
-        [program, "-Def", scratch / "sshd_config"], stderr=(scratch / "sshd.log").open("w")
-    ) as server:
+    deadline = time.monotonic() + 60
+    with (
+        (scratch / "sshd.log").open("w") as stderr,
+        subprocess.Popen([program, "-Def", scratch / "sshd_config"], stderr=stderr) as server,
+    ):
         try:
             while "listening" not in (log := (scratch / "sshd.log").read_text()):
-                if server.poll() is not None:
+                if server.poll() is not None or time.monotonic() > deadline:
                     sys.exit(f"sshd did not start: {log}")
                 time.sleep(0.02)
             yield port

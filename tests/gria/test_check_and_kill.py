@@ -73,8 +73,12 @@ def test_the_daemon_adopts_jobs_and_marks_the_end_of_those_that_die(portal, site
     site("wait", *range(1, len(ends) + 1), code=1)
     causes = {Path(record["workspace"]): record["cause"] for record in site.records()}
     assert all(causes[workspace] in ends[workspace] for workspace in ends), causes
-    events = [json.loads(line) for line in site("events").stdout.splitlines()]
-    assert sum(event.get("state") == "failed" for event in events) == len(ends)
+
+    def failures():
+        return sum(json.loads(line).get("state") == "failed" for line in site("events").stdout.splitlines())
+
+    until(lambda: failures() >= len(ends))
+    assert failures() == len(ends)
 
 
 @on("local")
