@@ -10,13 +10,15 @@ from orchestrator.core.profile import Profile
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Cause, State
 from orchestrator.store import rows
+from orchestrator.store.home import Home
 from orchestrator.store.ledger import Entry, Ledger, create_journal, recipe_lines
 
 REQUEST = Resources(memory_mib=8192, time_s=3600, cpus=4)
 BAD_NODE = "node17"
+BEGAN = time.time() - 7200
 
 
-def write(home, name, tasks, *, resources=REQUEST, values=None):
+def write(home, name, tasks, *, resources=REQUEST, values=None, launcher=()):
     """One task makes a plain job. The job is settled, so no daemon takes it up."""
     [job_id], profile = home.reserve_ids(1), Profile(name="cluster", type="local")
     sweep = {"spans": ((0, len(tasks), 1),)} if len(tasks) > 1 else {}
@@ -25,7 +27,7 @@ def write(home, name, tasks, *, resources=REQUEST, values=None):
     created = min((task.past or [task])[0].submitted_at for task in tasks)
     workspace = home.workspace(profile, job_id)
     job = Job(id=job_id, name=name, command=("./sim", name), cwd="/", workspace=workspace, created_at=created, **sweep)
-    recipe = Recipe(profile=profile, site="made-up", environment="", umask=0o22, resources=resources)
+    recipe = Recipe(profile=profile, site="made-up", environment="", umask=0o22, resources=resources, launcher=launcher)
     create_journal(home, job, recipe_lines(recipe, Environment({}, {})), durable=False)
     ledger = Ledger(home, job_id)
     entries = [Entry(task.ended_at or created, task, position) for position, task in enumerate(tasks)]
@@ -37,16 +39,21 @@ def write(home, name, tasks, *, resources=REQUEST, values=None):
     return job
 
 
+def archive(path, tasks, *, name="old", launcher=(), **resources):
+    """Like `write`, for a job that asks only for what is named."""
+    return write(Home(path), name, tasks, resources=Resources(**resources), launcher=launcher)
+
+
 def say(job, position, text, stream=".stderr"):
     workspace = Path(job.task_workspace(position))
     workspace.mkdir(parents=True, exist_ok=True)
     (workspace / stream).write_bytes(text.encode(errors="surrogateescape"))
 
 
-def ended(began=None, **fields):
-    began = began or time.time() - 600
-    usual = {"submitted_at": began, "started_at": began + 20, "ended_at": began + 80, "node": "node01", "exit_code": 0}
-    return Task(**({"state": State.SUCCEEDED} | usual | fields))
+def ended(cause=None, *, began=BEGAN, seconds=60, **fields):
+    state, code = (State.FAILED, 137 if cause is Cause.OUT_OF_MEMORY else 1) if cause else (State.SUCCEEDED, 0)
+    times = {"submitted_at": began, "started_at": began + 20, "ended_at": began + 20 + seconds}
+    return Task(**({"state": state, "cause": cause, "exit_code": code, "node": "n1"} | times | fields))
 
 
 def campaign(count, began, seed=1):
@@ -59,16 +66,15 @@ def campaign(count, began, seed=1):
         fields = {"peak_mib": round(dice.lognormvariate(7.4, 0.25)), "cpu_s": run_s * dice.uniform(1.2, 1.9)}
         submitted = max(began, started - dice.lognormvariate(4.5, 1))
         if index % 1000 == 7:
-            fields |= {"state": State.FAILED, "cause": Cause.OUT_OF_MEMORY, "exit_code": 137, "peak_mib": 8192}
+            fields |= {"cause": Cause.OUT_OF_MEMORY, "peak_mib": 8192}
             fields["reason"] = "It used more than its 8G of memory."
         elif node == BAD_NODE and index % 10 == 0:
             run_s = dice.uniform(2, 6)
-            fields |= {"state": State.FAILED, "cause": Cause.EXIT, "exit_code": 1, "reason": "It exited with code 1."}
-            fields["cpu_s"] = 0.5
+            fields |= {"cause": Cause.EXIT, "reason": "It exited with code 1.", "cpu_s": 0.5}
         elif index % 5000 == 11:
             times = {"submitted_at": began, "started_at": began + 3, "ended_at": began + 4}
             fields |= {"attempt": 2, "past": (Attempt(cause=Cause.PREEMPTED, node=node, **times),)}
-        tasks.append(ended(submitted, started_at=started, ended_at=started + run_s, node=node, **fields))
+        tasks.append(ended(began=submitted, started_at=started, ended_at=started + run_s, node=node, **fields))
         heapq.heappush(free, (started + run_s + 1, lane))
     return tasks
 

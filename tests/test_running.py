@@ -169,6 +169,13 @@ def test_logs_keep_attempts_and_streams_apart(site):
 
 
 @on("local")
+def test_a_directive_may_begin_with_a_dash_and_the_commands_own_words_stay_as_they_are(site):
+    options = ["--dry-run", "-b", "slurm", "--directive", "--hold"]
+    script = site("run", *options, "./sim", "--directive", "x").stdout
+    assert "#SBATCH --hold\n" in script and "'./sim' '--directive' 'x'" in script
+
+
+@on("local")
 def test_a_bad_option_is_named_and_makes_no_job(site):
     for options, words in (
         ("--time 90 -- true", "--time"),

@@ -8,6 +8,7 @@ from orchestrator.client.cleaning import clean
 from orchestrator.client.session import Session
 from orchestrator.core.errors import OrchError
 from orchestrator.core.units import parse_seconds
+from orchestrator.views.wording import counted
 
 EXAMPLES = "orch clean --older-than 30d"
 
@@ -27,5 +28,5 @@ def run(arguments: argparse.Namespace) -> int:
         print(job_id)
     for problem in problems:
         tell(problem)
-    tell(f"{'would remove' if arguments.dry_run else 'removed'} {len(removed)} jobs.")
+    tell(f"{'would remove' if arguments.dry_run else 'removed'} {counted(len(removed), 'job')}.")
     return int(bool(problems))

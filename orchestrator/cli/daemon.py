@@ -15,6 +15,7 @@ from orchestrator.store import events, lease
 from orchestrator.store.config import load_config
 from orchestrator.store.home import Home
 from orchestrator.system import process
+from orchestrator.views.wording import counted
 
 EXAMPLES = """
 orch daemon status --json
@@ -95,19 +96,11 @@ def _stop(home: Home) -> int:
 
 def _status(home: Home, *, as_json: bool) -> int:
     holder, jobs = lease.holder(home), len(home.active_ids())
+    pid, host, since = (holder.pid, holder.host, rfc3339(holder.started_at)) if holder else (None, None, None)
     if as_json:
-        status = {"pid": None, "host": None, "started_at": None}
-        found = {"pid": holder.pid, "host": holder.host, "started_at": rfc3339(holder.started_at)} if holder else status
-        print(
-            json.dumps(
-                {"running": bool(holder), **found, "active_jobs": jobs, "seq": events.last_seq(home), "home": home.path}
-            )
-        )
+        status = {"running": bool(holder), "pid": pid, "host": host, "started_at": since}
+        print(json.dumps(status | {"active_jobs": jobs, "seq": events.last_seq(home), "home": home.path}))
     else:
-        state = (
-            f"running as PID {holder.pid} on {holder.host} since {rfc3339(holder.started_at)[:19]}Z"
-            if holder
-            else "not running"
-        )
-        print(f"{state}; {jobs} active jobs in {home.path}")
+        state = f"running as PID {pid} on {host} since {since[:19]}Z" if since else "not running"
+        print(f"{state}; {counted(jobs, 'active job')} in {home.path}")
     return 0 if holder else NOT_RUNNING

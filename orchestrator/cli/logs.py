@@ -1,13 +1,18 @@
 """orch logs"""
 
 import argparse
+import codecs
+import re
+import sys
+from collections.abc import Iterable
 
-from orchestrator.cli.output import relay, tell
+from orchestrator.cli.output import tell
 from orchestrator.client import logs
 from orchestrator.client.references import Target
 from orchestrator.client.session import Session
 from orchestrator.core.errors import UsageError
 from orchestrator.core.states import FINAL
+from orchestrator.core.text import printable
 from orchestrator.store import markers
 
 EXAMPLES = """
@@ -15,6 +20,8 @@ orch logs -f last
 orch logs --stderr 12.7
 orch logs --attempt 1 12
 """
+# Colours and a progress bar's return to the start of its line are let through.
+_HARMLESS = re.compile(r"(\x1b\[[0-9;]*m|\x1b\[[012]?K|\r)")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +35,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def relay(chunks: Iterable[tuple[str, bytes]], *, stdout_to_stderr: bool = False, all_to_stdout: bool = False) -> None:
+    """A job's output: byte for byte into a pipe or file, and as text on a terminal."""
+    decoders: dict[str, codecs.IncrementalDecoder] = {}
+    for stream, data in chunks:
+        out = sys.stdout if all_to_stdout or (stream == markers.STDOUT and not stdout_to_stderr) else sys.stderr
+        if out.isatty():
+            decoder = decoders.setdefault(stream, codecs.getincrementaldecoder("utf-8")("replace"))
+            parts = _HARMLESS.split(decoder.decode(data))
+            out.write("".join(part if number % 2 else printable(part, lines=True) for number, part in enumerate(parts)))
+        else:
+            out.buffer.write(data)
+        out.flush()
+
+
 def run(arguments: argparse.Namespace) -> int:
     streams = [arguments.only] if arguments.only else logs.STREAMS
     with Session() as session:
         [target] = session.current([arguments.id])
-        for position in range(*target.bounds):
-            task = Target(target.ledger, position) if target.is_sweep else target
-            started = logs.started_attempts(task)
+        for position, found in target.ledger.tasks(range(*target.bounds)):
+            task, started = Target(target.ledger, position), logs.started_attempts(found)
             if arguments.attempt not in (None, *started):
                 if target.is_sweep:
                     continue

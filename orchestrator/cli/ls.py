@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 
 from orchestrator.cli import terminal
@@ -12,11 +13,12 @@ from orchestrator.client import references
 from orchestrator.client.records import of_task, record
 from orchestrator.client.references import Target
 from orchestrator.client.session import Session
-from orchestrator.core.errors import UsageError, suggest
+from orchestrator.core.errors import OrchError, UsageError, suggest
 from orchestrator.core.states import FINAL, State
 from orchestrator.core.units import parse_count
 from orchestrator.store import rows
-from orchestrator.store.ledger import Ledger, codes_of
+from orchestrator.store.config import load_config
+from orchestrator.store.ledger import Ledger
 from orchestrator.views import listing
 from orchestrator.views.wording import counted
 
@@ -57,12 +59,14 @@ def run(arguments: argparse.Namespace) -> int:
     with Session() as session:
         if arguments.id is None:
             _list_jobs(arguments, session, states, limit)
-            return 0
-        [target] = session.current([arguments.id])
-    if target.ledger.job.is_sweep:
-        _list_tasks(arguments, target, states, limit)
-    else:
-        _print_jobs(arguments, [target.ledger] if target.state in states else [])
+        elif (target := session.current([arguments.id])[0]).ledger.job.is_sweep:
+            _list_tasks(arguments, target, states, limit)
+        else:
+            _print_jobs(arguments, [target.ledger] if target.state in states else [])
+    try:
+        load_config()
+    except OrchError as error:  # the list needs none, but the next submission or daemon will
+        tell(error)
     return 0
 
 
@@ -94,41 +98,43 @@ def _list_jobs(arguments: argparse.Namespace, session: Session, states: Collecti
 def _print_jobs(arguments: argparse.Namespace, ledgers: Iterable[Ledger]) -> None:
     records = (record(Target(each)) for each in ledgers)
     if arguments.json:
-        sys.stdout.writelines(f"{each.as_json()}\n" for each in records)
+        _print_lines(each.as_json() for each in records)
     elif arguments.csv:
         from orchestrator.views.spreadsheet import write_jobs
 
         write_jobs(sys.stdout, records)
     else:
         nothing = "no job is in that state." if arguments.state else "no jobs yet. Try `orch run -- echo hello`."
-        _print_table([listing.job_row(each, time.time()) for each in ledgers], nothing)
+        _print_table((listing.job_row(each, time.time()) for each in ledgers), nothing)
 
 
 def _list_tasks(arguments: argparse.Namespace, target: Target, states: Collection[State], limit: int | None) -> None:
     ledger, job = target.ledger, target.ledger.job
-    spans = ledger.spans(codes_of(states), *target.bounds)
-    positions = islice((position for span in spans for position in range(*span)), limit)
+    tasks, now = islice(target.tasks(states), limit), time.time()
     if arguments.json:
-        sys.stdout.writelines(f"{of_task(ledger, at, ledger.task(at)).as_json()}\n" for at in positions)
+        _print_lines(of_task(ledger, at, task).as_json() for at, task in tasks)
     elif arguments.csv:
         from orchestrator.views.spreadsheet import write_tasks
 
-        tasks = ((of_task(ledger, at, ledger.task(at)), rows.row(ledger.home, job, at)) for at in positions)
-        write_tasks(sys.stdout, job.columns, tasks)
+        table = ((of_task(ledger, at, task), rows.row(ledger.home, job, at)) for at, task in tasks)
+        write_tasks(sys.stdout, job.columns, table)
     else:
-        table = [listing.task_row(ledger, position, time.time()) for position in positions]
-        _print_table(table, f"no task of {target.id} is in that state.")
-        if target.is_sweep and (hidden := ledger.count(*states) - len(table)):
+        nothing = f"no task of {target.id} is in that state."
+        _print_table((listing.task_row(ledger, at, task, now) for at, task in tasks), nothing)
+        if target.is_sweep and limit and (hidden := ledger.count(*states) - limit) > 0:
             tell(f"{counted(hidden, 'more task')} not shown. Add --all or --state.")
 
 
-def _print_table(table: Sequence[listing.Row], nothing: str) -> None:
-    if not table:
+def _print_table(table: Iterable[listing.Row], nothing: str) -> None:
+    if not (cells := listing.by_column(table)):
         tell(nothing)
         return
-    heading, *body = listing.fitted(table, terminal.width())
-    print(terminal.styled("  ".join(heading.values()).rstrip(), "bold"))
-    for row in body:
-        row["STATE"] = terminal.styled(row["STATE"], row["STATE"].rstrip())
-        print("  ".join(row.values()).rstrip())
-    sys.stdout.flush()
+    columns = listing.fitted(cells, terminal.width())
+    print(terminal.styled("  ".join(map(next, columns.values())).rstrip(), "bold"))
+    columns["STATE"] = map(cache(lambda cell: terminal.styled(cell, cell.rstrip())), columns["STATE"])
+    _print_lines("  ".join(row).rstrip() for row in zip(*columns.values(), strict=True))
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+    sys.stdout.flush()  # before any note on stderr

@@ -86,13 +86,20 @@ def _overview() -> str:
     )
 
 
-def _with_raw_values_joined(words: list[str]) -> list[str]:
-    """A directive begins with a dash, which argparse would take for the next option."""
-    end = words.index("--") if "--" in words else len(words)
-    while "--directive" in words[: max(0, end - 1)]:
-        at = words.index("--directive")
-        words, end = [*words[:at], f"--directive={words[at + 1]}", *words[at + 2 :]], end - 1
-    return words
+def _with_directives_joined(parser: Parser, words: list[str]) -> list[str]:
+    """A directive begins with a dash, which argparse would take for the next option. The job's own words are left."""
+    takes_command = any(action.nargs == argparse.REMAINDER for action in parser._actions)
+    joined: list[str] = []
+    is_value = False
+    for at, word in enumerate(words):
+        if word == "--" or (takes_command and not is_value and not word.startswith("-")):
+            return joined + words[at:]
+        if is_value and joined[-1] == "--directive":
+            word = f"{joined.pop()}={word}"
+        joined.append(word)
+        action = None if is_value else parser._option_string_actions.get(word)
+        is_value = action is not None and action.nargs != 0
+    return joined
 
 
 def _dispatch() -> int:
@@ -112,13 +119,14 @@ def _dispatch() -> int:
         # These are another command line's words, in which argparse would stop at `--`.
         arguments = argparse.Namespace(shell=rest[0], words=rest[2:])
     else:
-        arguments = parser.parse_args(_with_raw_values_joined(rest))
+        arguments = parser.parse_args(_with_directives_joined(parser, rest))
     code: int = module.run(arguments)
     return code
 
 
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # or a command that holds many jobs keeps rescanning them
+    vars(argparse)["_"] = str  # we read its messages, in English, and its search for translations is slow
     with as_if_missing("typing_extensions"):  # which imports inspect: an eighth of a short command's time
         import_module("msgspec")
     run_command("orch", _dispatch)

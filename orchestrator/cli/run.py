@@ -4,7 +4,8 @@ import argparse
 import signal
 
 from orchestrator.cli import job_options
-from orchestrator.cli.output import relay, tell
+from orchestrator.cli.logs import relay
+from orchestrator.cli.output import tell
 from orchestrator.cli.submit import draft_all, print_job_files
 from orchestrator.client import intake, logs
 from orchestrator.client.records import record
@@ -45,6 +46,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(result.as_json())
     if target.state is State.SUCCEEDED:
+        if result.reason:
+            tell(f"job {result.id}: {result.reason}")
         return 0
     if result.cause != Cause.EXIT or target.is_sweep:
         tell(f"job {result.id} {result.state}{f' ({result.cause})' if result.cause else ''}. {result.reason}")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.client.references import Target
 from orchestrator.client.session import Session
+from orchestrator.core.job import Task
 from orchestrator.store import markers
 from orchestrator.system import files
 
@@ -14,14 +15,13 @@ _CHUNK = 2**18
 _LATE_FILE_PATIENCE_S = 5
 
 
-def started_attempts(target: Target) -> list[int]:
+def started_attempts(task: Task) -> list[int]:
     """Only these have output of their own."""
-    task = target.ledger.task(target.position or 0)
     return [each.attempt for each in (*task.past, task) if each.started_at]
 
 
 def last_started_attempt(target: Target) -> int | None:
-    return max(started_attempts(target), default=None)
+    return max(started_attempts(target.ledger.task(target.position or 0)), default=None)
 
 
 class Output:
@@ -34,6 +34,8 @@ class Output:
         self._seen: set[str] = set()
 
     def read(self, *, last: bool = True) -> Iterator[tuple[str, bytes]]:
+        if last and not os.access(self._workspace, os.F_OK):  # as for most of a quiet sweep's tasks
+            return
         for stream in self._offsets:
             path = markers.output_path(self._workspace, self.attempt, stream)
             # Asking a network file system for a name too early makes it deny the name for a while.
@@ -80,7 +82,7 @@ def follow(
     """Until the task has ended. It begins with the latest attempt, or `from_first`."""
     output = None
     for _ in session.follow([target], beat=0.05):
-        if not (started := started_attempts(target)):
+        if not (started := started_attempts(target.ledger.task(target.position or 0))):
             continue
         output = output or Output(target, started[0 if from_first else -1], streams)
         for attempt in started:

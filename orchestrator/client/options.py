@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from signal import Signals
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -249,6 +248,8 @@ def _parse_launcher(text: str) -> tuple[str, ...]:
 
 
 def _parse_signal(text: str) -> tuple[str, int]:
+    from signal import Signals
+
     name, at, lead = text.partition("@")
     name = name.upper().removeprefix("SIG")
     if not at or f"SIG{name}" not in Signals.__members__:

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -13,7 +14,9 @@ from orchestrator.client.references import Target
 from orchestrator.core.clock import rfc3339
 from orchestrator.core.job import Task, Travel
 from orchestrator.core.states import FINAL, State
-from orchestrator.store.ledger import DamagedError, Ledger, NoSuchJobError, codes_of
+from orchestrator.store.ledger import DamagedError, Ledger, NoSuchJobError
+
+_submitted_at = lru_cache(maxsize=1)(rfc3339)  # a sweep's tasks share it
 
 
 class Record(Struct, frozen=True, kw_only=True, gc=False):
@@ -44,7 +47,11 @@ class Record(Struct, frozen=True, kw_only=True, gc=False):
         return fields
 
     def as_json(self) -> str:
-        return json.dumps(self.as_dict())
+        """In ASCII, so that no text can steer a terminal. msgspec is the quicker, but escapes nothing beyond it."""
+        fields = self.as_dict()
+        with suppress(UnicodeError):
+            return msgspec.json.format(msgspec.json.encode(fields), indent=0).decode("ascii")
+        return json.dumps(fields)
 
 
 def record(target: Target) -> Record:
@@ -55,9 +62,7 @@ def record(target: Target) -> Record:
 
 
 def task_records(ledger: Ledger, states: Collection[State] = tuple(State)) -> Iterator[Record]:
-    for first, stop, task in ledger.runs(codes_of(states)):
-        for position in range(first, stop):
-            yield of_task(ledger, position, task)
+    return (of_task(ledger, position, task) for position, task in Target(ledger).tasks(states))
 
 
 def _moment(moment: float | None) -> str | None:
@@ -65,7 +70,9 @@ def _moment(moment: float | None) -> str | None:
 
 
 def reason_of(ledger: Ledger, task: Task) -> str | None:
-    if task.cancel and task.state not in FINAL:
+    if task.state in FINAL:
+        return task.reason or None
+    if task.cancel:
         return "It is being cancelled."
     if task.state is State.WAITING:
         # Once the pause between attempts is over, the job's note says what still holds the task.
@@ -89,11 +96,11 @@ def of_task(ledger: Ledger, position: int, task: Task) -> Record:
         native_id=task.native_id_at(position),
         workspace=job.task_workspace(position),
         attempt=task.attempt,
-        state=task.state.value,
-        cause=task.cause and task.cause.value,
+        state=str(task.state),
+        cause=task.cause and str(task.cause),
         reason=reason_of(ledger, task),
         exit_code=task.exit_code,
-        submitted_at=rfc3339(job.created_at),
+        submitted_at=_submitted_at(job.created_at),
         # The node's clock dates these two.
         started_at=_moment(task.started_at and max(task.started_at, job.created_at)),
         ended_at=_moment(task.ended_at and max(task.ended_at, job.created_at)),
@@ -112,6 +119,11 @@ def allocations(ledger: Ledger) -> Iterator[Ledger]:
                     yield Ledger(ledger.home, entry.job)
 
 
+def was_skipped(ledger: Ledger) -> bool:
+    """As a whole, by `--creates`."""
+    return bool(ledger.job.creates) and ledger.state is State.SUCCEEDED and not ledger.started_at
+
+
 def _of_sweep(ledger: Ledger) -> Record:
     job, state = ledger.job, ledger.state
 
@@ -122,6 +134,8 @@ def _of_sweep(ledger: Ledger) -> Record:
     reason = None
     if state is State.FAILED and failure:
         reason = f"{ledger.count(State.FAILED)} of {job.size} tasks failed. The first, {failure.id}: {failure.reason}"
+    elif was_skipped(ledger):
+        reason = "All its tasks were skipped: earlier tasks made their outputs."
     elif state is State.CANCELLED:
         reason = f"{ledger.count(State.CANCELLED)} of {job.size} tasks were cancelled."
     elif state is State.QUEUED and (allocation := next(allocations(ledger), None)):

@@ -1,14 +1,19 @@
 """Finding the job that a user means: by id, `ID.INDEX`, name or `last`."""
 
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from msgspec import Struct
 
 from orchestrator.core.errors import UsageError, closest
+from orchestrator.core.job import Job, Task
 from orchestrator.core.states import State
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import DamagedError, Ledger, NoSuchJobError
+from orchestrator.store.journal import line_at, read_header
+from orchestrator.store.ledger import DamagedError, Ledger, NoSuchJobError, codes_of
+
+_MOST_HINTS = 1000
 
 
 class Target(Struct, frozen=True):
@@ -33,6 +38,12 @@ class Target(Struct, frozen=True):
     def bounds(self) -> tuple[int, int]:
         return (0, len(self.ledger.codes)) if self.position is None else (self.position, self.position + 1)
 
+    def tasks(self, states: Collection[State] = tuple(State)) -> Iterator[tuple[int, Task]]:
+        """Those in `states`, in order, each with its position."""
+        for first, stop, task in self.ledger.runs(codes_of(states), *self.bounds):
+            for position in range(first, stop):
+                yield position, task
+
 
 def newest_first(home: Home, on_damage: Callable[[DamagedError], None] | None = None) -> Iterator[Ledger]:
     return readable(home, home.ids_newest_first(), on_damage)
@@ -49,6 +60,29 @@ def readable(
         except DamagedError as error:
             if on_damage:
                 on_damage(error)
+
+
+def headers(home: Home, job_ids: Iterable[int]) -> Iterator[Job]:
+    """What was asked for, without the replay of each journal. Jobs that cannot be read are left out."""
+    for job_id in job_ids:
+        # A journal may move from either place to the other meanwhile.
+        for locate in (home.settled_path, home.active_path, home.settled_path):
+            if (job := _header(locate(job_id))) and job.id == job_id:
+                yield job
+                break
+
+
+def _header(path: str) -> Job | None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except (FileNotFoundError, PermissionError):
+        return None
+    try:
+        return read_header(line_at(descriptor, 0), "job", Job)
+    except (ValueError, LookupError, TypeError, RecursionError, IsADirectoryError):
+        return None
+    finally:
+        os.close(descriptor)
 
 
 def resolve(home: Home, reference: str, loaded: dict[int, Ledger] | None = None) -> Target:
@@ -74,11 +108,11 @@ def resolve(home: Home, reference: str, loaded: dict[int, Ledger] | None = None)
 
 def _by_name(home: Home, whole: str, stem: str) -> Ledger:
     names = {"last"}
-    for ledger in newest_first(home):
-        job = ledger.job
+    for job in headers(home, home.ids_newest_first()):
         if not job.serves and (stem == "last" or job.name == whole or (job.name == stem and job.is_sweep)):
-            return ledger
-        names.add(job.name)
+            return Ledger(home, job.id)
+        if len(names) < _MOST_HINTS:
+            names.add(job.name)
     hint = closest(stem, names - {stem})
     raise NoSuchJobError(
         f"there is no job {whole!r}. " + (f"Did you mean {hint!r}?" if hint else "`orch ls` lists the jobs.")

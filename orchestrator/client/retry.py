@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Collection
+from itertools import takewhile
 
 from msgspec.structs import replace
 
-from orchestrator.client import intake
+from orchestrator.client import intake, references
 from orchestrator.client.options import Options, amend, given_variables
 from orchestrator.client.references import Target
 from orchestrator.client.session import Session, edit
@@ -13,7 +14,7 @@ from orchestrator.core import verdicts
 from orchestrator.core.errors import OrchError, UsageError
 from orchestrator.core.job import Task
 from orchestrator.core.states import Cause, State
-from orchestrator.store.ledger import DamagedError, Edit, Ledger, NoSuchJobError, codes_of, entries_for
+from orchestrator.store.ledger import Edit, Ledger, codes_of, entries_for
 
 _RETRIED = (State.FAILED, State.CANCELLED)
 
@@ -59,22 +60,15 @@ def _amended(session: Session, ledger: Ledger, task: Task, options: Options) -> 
 
 def _revive_dependants(session: Session, root: Ledger) -> dict[str, int]:
     """The daemon fails again those whose own needs are still not met."""
-    later = []
-    for job_id in session.home.ids_newest_first():
-        if job_id <= root.job.id:
-            break
-        later.append(job_id)
+    later = list(takewhile(lambda job_id: job_id > root.job.id, session.home.ids_newest_first()))
     parents, revived = {root.job.id}, {}
-    for job_id in reversed(later):
-        try:
-            ledger = Ledger(session.home, job_id)
-        except (NoSuchJobError, DamagedError):
+    for job in references.headers(session.home, reversed(later)):
+        if parents.isdisjoint(int(reference.partition(".")[0]) for reference in (*job.after, *job.after_each)):
             continue
-        job = ledger.job
-        needed = {int(reference.partition(".")[0]) for reference in (*job.after, *job.after_each)}
-        if not needed.isdisjoint(parents) and (count := edit(Target(ledger), [State.FAILED], _if_orphaned)):
-            parents.add(job_id)
-            revived[str(job_id)] = count
+        for ledger in references.readable(session.home, [job.id]):
+            if count := edit(Target(ledger), [State.FAILED], _if_orphaned):
+                parents.add(job.id)
+                revived[str(job.id)] = count
     return revived
 
 

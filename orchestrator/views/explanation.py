@@ -33,18 +33,15 @@ def explain(target: Target, now: float | None = None, *, thorough: bool = False)
     """The first section's title is the headline. Without `thorough`, a large sweep is sampled."""
     now = now or time.time()
     record, failed = records.record(target), None
-    used = usage.measure(target, records=None) if thorough else usage.measure(target)
+    limit = None if thorough else sampling.RECORDS
+    used = usage.measure(target, records=limit)
     headline = f"{'Sweep' if target.is_sweep else 'Job' if target.position is None else 'Task'} {target.id}"
     headline += f" ({clipped(printable(record.name), 40)}): {record.state}"
     sections = [Section(headline, [record.reason] if record.reason else []), _facts(target, record)]
     if target.is_sweep:
-        failed = (
-            failures.summarise(target.ledger, records=None, logs=None)
-            if thorough
-            else failures.summarise(target.ledger)
-        )
+        failed = failures.summarise(target.ledger, records=limit, logs=None if thorough else failures.LOGS_A_CAUSE)
         sections += [
-            Section("Progress", list(_progress(target.ledger, now))),
+            Section("Progress", [*_progress(target.ledger, now), *_skipped(target.ledger, limit)]),
             Section("Not ended", list(_not_ended(target.ledger, used, now))),
             Section("Failures", list(_failures(target.ledger, failed))),
         ]
@@ -113,17 +110,27 @@ def _progress(ledger: Ledger, now: float) -> Iterator[str]:
     yield times
 
 
+def _skipped(ledger: Ledger, limit: int | None) -> Iterator[str]:
+    if not ledger.job.creates or records.was_skipped(ledger):
+        return
+    succeeded = ledger.count(State.SUCCEEDED)
+    if skipped := sum(not task.started_at for _, task in sampling.tasks(ledger, [State.SUCCEEDED], limit)):
+        read = min(succeeded, limit or succeeded)
+        count = _amount(skipped * succeeded / read, exact=read == succeeded)
+        yield f"{count} skipped, as earlier tasks made their outputs"
+
+
 def _not_ended(ledger: Ledger, used: usage.Usage, now: float) -> Iterator[str]:
     job = ledger.job
-    running = [(ledger.task(at).started_at or now, at) for at in sampling.positions(ledger, [State.RUNNING])]
+    running = [(task.started_at or now, at) for at, task in sampling.tasks(ledger, [State.RUNNING])]
     usual = used.run_s.median
     for started, position in sorted(running)[:3]:
         line = f"{job.task_id(position)} has run for {duration(now - started)} on {ledger.task(position).node}"
         slow = usual is not None and now - started > max(_STRAGGLER_S, _STRAGGLER_FACTOR * usual)
         yield line + (f": slow, as the median task took {duration(usual or 0)}" if slow else "")
     for state in (State.WAITING, State.SUBMITTING, State.QUEUED):
-        chosen = list(sampling.positions(ledger, [state], sampling.RECORDS // 2))
-        reasons = failures.tally((records.reason_of(ledger, ledger.task(at)) or "", at) for at in chosen)
+        chosen = list(sampling.tasks(ledger, [state], sampling.RECORDS // 2))
+        reasons = failures.tally((records.reason_of(ledger, task) or "", at) for at, task in chosen)
         for each in reasons[:3]:
             exact = len(reasons) == 1 or len(chosen) == ledger.count(state)
             count = _amount(each.count * ledger.count(state) / len(chosen), exact=exact)

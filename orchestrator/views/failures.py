@@ -42,7 +42,6 @@ class Group(Struct, frozen=True, kw_only=True):
 
     cause: Cause
     count: int  # an estimate, unless the whole is `exact`
-    example: int  # a task's position
     tasks: list[Task]  # the records that were read, which `nodes` and `exit_codes` count
     nodes: list[Tally]
     exit_codes: list[Tally]
@@ -62,10 +61,8 @@ class Failures(Struct, frozen=True):
 
 def summarise(ledger: Ledger, *, records: int | None = sampling.RECORDS, logs: int | None = LOGS_A_CAUSE) -> Failures:
     """Reads at most `records` failed tasks, and the stderr of `logs` for each cause. None reads all."""
-    chosen = sampling.positions(ledger, [State.FAILED], records)
-    return of_tasks(
-        [(at, ledger.task(at)) for at in chosen], ledger.count(State.FAILED), partial(message, ledger), logs
-    )
+    chosen = list(sampling.tasks(ledger, [State.FAILED], records))
+    return of_tasks(chosen, ledger.count(State.FAILED), partial(message, ledger), logs)
 
 
 def of_tasks(
@@ -82,7 +79,6 @@ def of_tasks(
         group = Group(
             cause=cause,
             count=round(len(found) * total / read),
-            example=found[0][0],
             tasks=[task for _, task in found],
             nodes=tally((printable(task.node), at) for at, task in found if task.node),
             exit_codes=tally((str(task.exit_code), at) for at, task in found if task.exit_code is not None),

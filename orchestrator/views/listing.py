@@ -1,8 +1,8 @@
 """The tables of `orch ls`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from orchestrator.client.records import reason_of
+from orchestrator.client.records import reason_of, was_skipped
 from orchestrator.core.job import Task
 from orchestrator.core.states import FINAL, Cause, State
 from orchestrator.core.text import printable
@@ -46,8 +46,7 @@ def job_row(ledger: Ledger, now: float) -> Row:
     }
 
 
-def task_row(ledger: Ledger, position: int, now: float) -> Row:
-    task = ledger.task(position)
+def task_row(ledger: Ledger, position: int, task: Task, now: float) -> Row:
     return {
         "ID": ledger.job.task_id(position),
         "VALUES": " ".join(rows.row(ledger.home, ledger.job, position)),
@@ -82,6 +81,8 @@ def _clause(sentence: str) -> str:
 
 def _sweep_detail(ledger: Ledger) -> str:
     """What needs attention comes first, as the end may be cut off."""
+    if was_skipped(ledger):
+        return f"{len(ledger.codes):,} skipped"
     notable = (State.FAILED, State.CANCELLED, State.RUNNING)
     parts = [f"{count:,} {state}" for state in notable if (count := ledger.count(state))]
     parts.append(f"{ledger.count(State.SUCCEEDED):,}/{len(ledger.codes):,} ok")
@@ -90,16 +91,29 @@ def _sweep_detail(ledger: Ledger) -> str:
     return ", ".join(parts)
 
 
-def fitted(table: Sequence[Row], width: int | None) -> list[Row]:
-    """The heading and the rows, printable and padded. A column with nothing in it is left out."""
-    names = [name for name in table[0] if any(row[name] for row in table)]
-    shown = [{name: name for name in names}]
-    shown += ({name: printable(row[name]) or "-" * (name != "DETAIL") for name in names} for row in table)
-    widths = {name: max(width_of(row[name]) for row in shown) for name in names}
+def by_column(table: Iterable[Row]) -> dict[str, list[str]]:
+    """Printable. A column with nothing in it is left out."""
+    columns: dict[str, list[str]] = {}
+    for row in table:
+        for name, text in row.items():
+            columns.setdefault(name, []).append(printable(text))
+    return {name: cells for name, cells in columns.items() if any(cells)}
+
+
+def fitted(columns: Mapping[str, Sequence[str]], width: int | None) -> dict[str, Iterator[str]]:
+    """Each column's heading and cells, padded."""
+    widths = {name: max(len(name), max(map(width_of, cells))) for name, cells in columns.items()}
     for name, least in _SHRINKING if width else ():
         excess = sum(widths.values()) + _GAP * (len(widths) - 1) - (width or 0)
         if excess > 0 and name in widths:
             widths[name] = min(widths[name], max(least, widths[name] - excess))
             if not least:
                 del widths[name]
-    return [{name: padded(clipped(row[name], room), room) for name, room in widths.items()} for row in shown]
+    return {name: _cells(name, columns[name], room) for name, room in widths.items()}
+
+
+def _cells(name: str, cells: Iterable[str], room: int) -> Iterator[str]:
+    yield padded(clipped(name, room), room)
+    blank = "" if name == "DETAIL" else "-"
+    for cell in cells:
+        yield (cell or blank).ljust(room) if cell.isascii() and len(cell) <= room else padded(clipped(cell, room), room)

@@ -142,7 +142,7 @@ def _tasks(group: Group) -> Iterator[tuple[int, Target, Task, float]]:
             yield before, target, ledger.task(target.position or 0), 1
         for state in State if target.is_sweep else ():
             weight = max(1, ledger.count(state) / RECORDS)
-            for position, task in ledger.tasks(sampling.positions(ledger, [state], RECORDS)):
+            for position, task in sampling.tasks(ledger, [state], RECORDS):
                 yield before + position, Target(ledger, position), task, weight
         before += len(range(*target.bounds))
 

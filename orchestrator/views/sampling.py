@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
+from orchestrator.client.references import Target
+from orchestrator.core.job import Task
 from orchestrator.core.states import State
 from orchestrator.store.ledger import Ledger, codes_of
 
@@ -18,10 +20,14 @@ def spread(total: int, limit: int | None) -> Iterator[int]:
         yield first + int(part * _GOLDEN % 1 * (stop - first))
 
 
-def positions(ledger: Ledger, states: Collection[State], limit: int | None = RECORDS) -> Iterator[int]:
-    """Of all the tasks in `states`, or of `limit` of them, in order."""
-    if not ledger.count(*states):
-        return
+def tasks(ledger: Ledger, states: Collection[State], limit: int | None = RECORDS) -> Iterator[tuple[int, Task]]:
+    """All the tasks in `states`, or `limit` of them, in order, each with its position."""
+    if limit is None or ledger.count(*states) <= limit:
+        return Target(ledger).tasks(states)
+    return ledger.tasks(_positions(ledger, states, limit))
+
+
+def _positions(ledger: Ledger, states: Collection[State], limit: int) -> Iterator[int]:
     wanted = codes_of(states)
     mask = ledger.codes.translate(bytes(code in wanted for code in range(256)))
     start, passed, inside = 0, 0, mask.count(1, 0, _BLOCK)

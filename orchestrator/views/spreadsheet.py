@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import TextIO
 
 from orchestrator.client.records import Record
@@ -14,8 +15,8 @@ _FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
-def _cell(value: object) -> object:
-    if not isinstance(value, str):
+def _text(value: str) -> str:
+    if value[:1].isalnum() and value.isprintable():  # most are, and a million tasks have ten million
         return value
     text = printable(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
@@ -23,9 +24,10 @@ def _cell(value: object) -> object:
 
 def _write(out: TextIO, heading: Sequence[str], table: Iterable[tuple[Record, Iterable[object]]]) -> None:
     # All text is quoted, as some spreadsheets also split at semicolons.
-    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(map(_cell, (*_FIELDS, *heading)))
-    writer.writerows(map(_cell, (*(getattr(each, name) for name in _FIELDS), *more)) for each, more in table)
+    writer, fields = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"), attrgetter(*_FIELDS)
+    writer.writerow(map(_text, (*_FIELDS, *heading)))
+    for record, more in table:
+        writer.writerow([_text(cell) if isinstance(cell, str) else cell for cell in (*fields(record), *more)])
 
 
 def write_jobs(out: TextIO, records: Iterable[Record]) -> None:

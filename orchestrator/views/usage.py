@@ -1,7 +1,9 @@
 """What a job used against what it asked for, and what to ask for next time. None stands for unknown."""
 
 import math
+from array import array
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -19,6 +21,7 @@ _LEAST_MIB = 128
 _MIB_AFTER_A_BLIND_KILL = 4096
 _LEAST_SECONDS = 60
 _SECONDS_TO_JUDGE_CPUS = 10
+_BATCH = 2000
 
 
 class Reading(Struct, frozen=True, gc=False):
@@ -65,26 +68,37 @@ def measure(target: Target, *, records: int | None = sampling.RECORDS) -> Usage:
     """Of the tasks that have ended, or of a fair sample of them."""
     ledger = target.ledger
     if target.is_sweep:
-        ended, chosen = ledger.count(*FINAL), list(sampling.positions(ledger, FINAL, records))
+        ended, chosen = ledger.count(*FINAL), sampling.tasks(ledger, FINAL, records)
     else:
-        chosen = [target.position or 0] if target.state in FINAL else []
-        ended = len(chosen)
-    ran = [reading(ledger, task) for task in map(ledger.task, chosen) if task.started_at]
-    return of_readings(ran, ledger.recipe, ended=ended, read=len(chosen))
+        ended, chosen = int(target.state in FINAL), target.tasks(FINAL)
+    ran = (reading(ledger, task) for _, task in chosen if task.started_at)
+    return of_readings(ran, ledger.recipe, ended=ended, read=min(ended, records or ended))
 
 
-def of_readings(ran: Sequence[Reading], recipe: Recipe, *, ended: int, read: int) -> Usage:
-    """Of tasks that started and have ended, which may belong to several like jobs."""
-    asked = [each.asked for each in ran] or [recipe.resources]
+def of_readings(ran: Iterable[Reading], recipe: Recipe, *, ended: int, read: int) -> Usage:
+    """Of tasks that started and have ended, which may belong to several like jobs. It keeps only their figures."""
+    peaks, runs, cpus, busy = (array("d") for _ in range(4))
+    requests: set[Resources] = set()
+    neediest: list[Reading] = []
+    ran_out, unread = False, iter(ran)
+    while batch := list(islice(unread, _BATCH)):
+        peaks.extend(each.peak_mib for each in batch if each.peak_mib is not None)
+        runs.extend(each.run_s for each in batch if each.run_s is not None)
+        cpus.extend(each.cpu_s for each in batch if each.cpu_s is not None)
+        busy.extend(figure for figure in map(busy_cpus, batch) if figure is not None)
+        requests.update(each.asked for each in batch)
+        neediest += (max(batch, key=need) for need in (_memory_need, _time_need, _cpu_need))
+        ran_out = ran_out or Cause.OUT_OF_MEMORY in {each.task.cause for each in batch}
+    asked = requests or {recipe.resources}
     return Usage(
         ended=ended,
         read=read,
-        memory_mib=_measure((each.node_memory_mib for each in asked), (each.peak_mib for each in ran)),
-        run_s=_measure((each.time_s for each in asked), (each.run_s for each in ran)),
-        cpu_s=_measure((), (each.cpu_s for each in ran)),
-        busy_cpus=_measure((each.cpus_per_node for each in asked), map(busy_cpus, ran)),
-        ran_out_of_memory=any(each.task.cause is Cause.OUT_OF_MEMORY for each in ran),
-        suggestion=_memory_option(ran) | _time_options(ran, recipe) | _cpu_option(ran),
+        memory_mib=_measure((each.node_memory_mib for each in asked), peaks),
+        run_s=_measure((each.time_s for each in asked), runs),
+        cpu_s=_measure((), cpus),
+        busy_cpus=_measure((each.cpus_per_node for each in asked), busy),
+        ran_out_of_memory=ran_out,
+        suggestion=_memory_option(neediest) | _time_options(neediest, recipe) | _cpu_option(neediest),
     )
 
 
@@ -94,8 +108,8 @@ def after_failure(ledger: Ledger, tasks: Sequence[Task]) -> dict[str, str]:
     return _memory_option(ran) | _time_options(ran, ledger.recipes[tasks[0].recipe])
 
 
-def _measure(asked: Iterable[float | None], used: Iterable[float | None]) -> Measure:
-    known = sorted(value for value in used if value is not None)
+def _measure(asked: Iterable[float | None], used: Iterable[float]) -> Measure:
+    known = sorted(used)
     median, highest = (known[len(known) // 2], known[-1]) if known else (None, None)
     return Measure(max(filter(None, asked), default=None), len(known), median, highest)
 
@@ -112,7 +126,7 @@ def _memory_need(each: Reading) -> float:
     if each.task.state is not State.SUCCEEDED:
         return 0
     # An earlier attempt that ran out shows a peak that the samples may have missed.
-    if any(past.cause is Cause.OUT_OF_MEMORY for past in each.task.past):
+    if each.task.past and any(past.cause is Cause.OUT_OF_MEMORY for past in each.task.past):
         return each.asked.node_memory_mib or 0
     return (each.peak_mib or 0) * _MEMORY_MARGIN
 
@@ -120,7 +134,7 @@ def _memory_need(each: Reading) -> float:
 def _memory_option(ran: Sequence[Reading]) -> dict[str, str]:
     if not (need := max(map(_memory_need, ran), default=0)):
         return {}
-    asked, flag = ran[0].asked, "--mem"
+    asked, flag = max(ran, key=_memory_need).asked, "--mem"
     if asked.memory_per_cpu_mib:
         need, flag = need / asked.cpus_per_node, "--mem-per-cpu"
     return {flag: show_mib(_rounded_up(need, 1024 if need > 2048 else _LEAST_MIB))}
@@ -143,14 +157,19 @@ def _time_options(ran: Sequence[Reading], recipe: Recipe) -> dict[str, str]:
     return options
 
 
+def _cpu_need(each: Reading) -> int:
+    if each.task.state is not State.SUCCEEDED or (each.run_s or 0) < _SECONDS_TO_JUDGE_CPUS:
+        return 0
+    return 0 if (busy := busy_cpus(each)) is None else math.ceil(busy - 0.1) or 1
+
+
 def _cpu_option(ran: Sequence[Reading]) -> dict[str, str]:
-    done = [each for each in ran if each.task.state is State.SUCCEEDED and (each.run_s or 0) >= _SECONDS_TO_JUDGE_CPUS]
-    busy = [cpus for cpus in map(busy_cpus, done) if cpus is not None]
-    if not busy or done[0].asked.process_count > 1:
+    if not (cpus := max(map(_cpu_need, ran), default=0)):
         return {}
-    cpus, asked = max(1, math.ceil(max(busy) - 0.1)), done[0].asked
+    asked = max(ran, key=_cpu_need).asked
     # With --mem-per-cpu, fewer CPUs would mean less memory.
-    return {} if cpus == asked.cpus_per_node or asked.memory_per_cpu_mib else {"--cpus": str(cpus)}
+    is_fine = cpus == asked.cpus_per_node or asked.process_count > 1 or asked.memory_per_cpu_mib
+    return {} if is_fine else {"--cpus": str(cpus)}
 
 
 def _rounded_up(amount: float, step: int) -> int:

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from orchestrator.cli.main import COMMANDS, load
-from tests.explain.archive import archive, ended
-from tests.explain.terminal import Terminal
+from tests.history import archive, ended
+from tests.terminal import Terminal
 from tests.user import ORCH, held_until
 
 # How to start each shell, and a line that loads the completion and makes Ctrl-T print the command line and clear it.

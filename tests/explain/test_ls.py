@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import subprocess
 import sys
@@ -9,8 +10,8 @@ import sys
 from orchestrator.core.states import Cause
 from orchestrator.store.home import Home
 from orchestrator.views.wording import width_of
-from tests.explain.archive import archive, ended
-from tests.explain.terminal import on_terminal
+from tests.history import archive, ended
+from tests.terminal import on_terminal
 from tests.user import ORCH
 
 
@@ -40,6 +41,32 @@ def test_old_jobs_are_left_unread_and_a_damaged_one_hides_no_other(user):
     done = user("ls", "--json")
     assert len(done.stdout.splitlines()) == 299
     assert "job 1 is damaged" in done.stderr
+
+
+def test_a_name_never_slips_to_an_older_job_when_the_newest_is_damaged(user):
+    for _ in range(2):
+        archive(user.home, [ended()], name="twin")
+    with open(Home(user.home).settled_path(2), "a") as journal:
+        journal.write("rubbish\n")
+    for name in ("twin", "last"):
+        assert "job 2 is damaged" in user("ls", name, code=1).stderr
+
+
+def test_a_bad_config_is_named_and_hides_no_job(user):
+    archive(user.home, [ended()])
+    user.config.write_text("[deamon]\n")
+    done = user("ls")
+    assert first_column(done) == ["1"]
+    assert "Did you mean 'daemon'" in done.stderr
+
+
+def test_records_are_ascii_whatever_they_hold(user):
+    names = ["plain", "Müller\x9b\u202e", "not UTF-8 \udcff", "\x1b[2J\n"]
+    for name in names:
+        archive(user.home, [ended()], name=name)
+    lines = user("ls", "--json").stdout.splitlines()
+    assert [json.loads(line)["name"] for line in lines] == names
+    assert lines == [json.dumps(json.loads(line)) for line in lines]
 
 
 def test_a_sweep_lists_its_tasks(user):

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from orchestrator.core.states import Cause
-from tests.explain.archive import archive, ended, write_stderr
-from tests.explain.terminal import on_terminal
+from tests.history import archive, ended, say
+from tests.terminal import on_terminal
 from tests.user import held_until, until
 
 
@@ -40,7 +40,7 @@ def test_a_failed_job_has_its_attempts_and_its_stderr_and_leads_to_its_dependant
 def test_the_offered_retries_mend_a_sweep_that_lacks_memory_and_time(user):
     hog = f"exec {sys.executable} -c 'import time; held = b\"x\" * 70_000_000; time.sleep(60)'"
     script = f"case {{index}}.$ORCH_ATTEMPT in 0.1) {hog};; 1.1) sleep 60;; esac"
-    sweep = user.submit("--array", "0-2", "--mem", "40M", "--time", "6s", "--shell", script)
+    sweep = user.submit("--array", "0-2", "--mem", "40M", "--time", "12s", "--shell", script)
     assert user.finished(sweep)["counts"] == {"succeeded": 1, "failed": 2}
 
     retries = offered(user("show", sweep).stdout, "retry")
@@ -65,14 +65,34 @@ def test_it_says_what_runs_and_why_the_rest_waits(user):
     assert offered(text, "show") == [["show", sweep]]
 
 
+def test_it_says_what_was_skipped(user):
+    def sweep(indices):
+        return ["--array", indices, "--creates", "{index}", "--", "touch", "{index}"]
+
+    user("run", *sweep("0-1"))
+    assert "were skipped" in user("run", *sweep("0-1")).stderr
+    assert "All its tasks were skipped" in user("show", "last").stdout
+    user("run", *sweep("0-2"))
+    assert "  2 skipped, as" in user("show", "last").stdout
+    assert re.findall(r"2/2 ok|2 skipped|3/3 ok", user("ls").stdout) == ["2/2 ok", "2 skipped", "3/3 ok"]
+
+
+def test_all_finds_the_one_task_that_needs_most(user):
+    tasks = [ended(peak_mib=100, cpu_s=30.0)] * 5000
+    tasks[2500] = ended(seconds=600, peak_mib=3000, cpu_s=1200.0)
+    text = user("show", "--all", archive(user.home, tasks, cpus=8).id).stdout
+    assert re.search(r"peak memory +100M +2.9G ", text)
+    assert "Suggested request: --mem 4G --time 15m --cpus 2\n" in text + "\n"
+
+
 def test_failures_are_grouped_by_cause_message_and_node(user):
     tasks = [*[ended(Cause.EXIT, node="bad")] * 6, ended(Cause.EXIT), ended(Cause.OUT_OF_MEMORY), ended()]
     job = archive(user.home, tasks, memory_mib=2048)
     for number in range(4):
         trace = f"OSError: no /data/run{number}/in.txt at 0x7f{number}a\n    at main\nsrun: error: task 0: Exited\n\n"
-        write_stderr(job, number, f"Traceback\n{trace}")
+        say(job, number, f"Traceback\n{trace}")
     for number in (4, 5):
-        write_stderr(job, number, "10%\r20%\r\x1b[31mlicence server 27000 is down\x1b[0m\n")
+        say(job, number, "10%\r20%\r\x1b[31mlicence server 27000 is down\x1b[0m\n")
     assert user("show", job.id).stdout.partition("Failures\n")[2].splitlines()[:8] == [
         "  exit: 7 failed, exit code 1",
         "    4x  1.0  OSError: no <path> at <n>",
@@ -120,7 +140,7 @@ def test_names_and_logs_stay_text_and_only_regular_files_are_read(user):
     job = archive(user.home, [ended(Cause.EXIT)] * 3, name=f"a\nb{nasty}")
     (user.cwd / "other").write_text("not this job's\n")
     for position in range(3):
-        write_stderr(job, position, "x" * 100_000 + f"\nerror {nasty}\n")
+        say(job, position, "x" * 100_000 + f"\nerror {nasty}\n")
     link, pipe = (f"{job.task_workspace(position)}/.stderr" for position in (1, 2))
     os.remove(link), os.symlink(user.cwd / "other", link)
     os.remove(pipe), os.mkfifo(pipe)

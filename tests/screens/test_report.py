@@ -120,7 +120,7 @@ def test_what_is_not_known_is_not_drawn(user):
 
 
 def test_many_jobs_are_grouped_by_name(user):
-    home, failure = Home(user.home), history.ended(state=State.FAILED, cause=Cause.EXIT, exit_code=1)
+    home, failure = Home(user.home), history.ended(Cause.EXIT)
     for number in range(40):
         history.write(home, "odd" + "x" * number, [failure if number == 3 else history.ended()])
     for number in range(100):
@@ -146,8 +146,7 @@ def test_a_report_that_cannot_be_made_says_why_and_keeps_the_old_one(user):
 def test_chromium_draws_the_plots_and_shows_hostile_text_as_text(user, dark):
     home, nasty = Home(user.home), HOSTILE + "\x1b\u202e\udcff" + "W" * 300
     history.big_sweep(home, 2000)
-    fields = {"state": State.FAILED, "cause": Cause.EXIT, "exit_code": 1, "peak_mib": 70, "cpu_s": 9.0}
-    task = history.ended(**fields, reason=HOSTILE, node=HOSTILE)
+    task = history.ended(Cause.EXIT, peak_mib=70, cpu_s=9.0, reason=HOSTILE, node=HOSTILE)
     job = history.write(home, nasty, [task] * 3, values=[nasty] * 3)
     history.say(job, 0, nasty)
     user("report", *[job.id] * dark)
