@@ -47,9 +47,7 @@ class BatchBackend(Backend):
         return await self.converse(self.dialect.find(token), self.environment)
 
     async def cancel(self, tokens: Mapping[str, str]) -> None:
-        ids = list(tokens)
-        talk = self.dialect.cancel_one(ids[0], tokens[ids[0]]) if len(ids) == 1 else self.dialect.cancel(ids)
-        await self.converse(talk, self.environment)
+        await self.converse(self.dialect.cancel(tokens), self.environment)
 
     async def stop(self, claims: Sequence[str], host: str | None) -> None:
         await super().stop(claims, host)

@@ -129,16 +129,19 @@ class Condor(Dialect):
         unsure = _UNSURE[:-1] if reply.stderr.count("ERROR") > 1 else _UNSURE
         return unaccepted(reply, full=_FULL, unsure=unsure, too_large=("max_jobs_per_submission",))
 
-    def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+    def listed(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
         words: dict[str, Word] = {}
         for clusters in chunks(_clusters(list(tokens)), 5000):
             words |= _words((yield from _ads(["condor_q", "-allusers"], _among(clusters))), tokens, queued=True)
-        gone = {native_id: token for native_id, token in tokens.items() if native_id not in words}
-        for clusters in chunks(_clusters(list(gone)), 5000):
+        return words
+
+    def history(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+        words: dict[str, Word] = {}
+        for clusters in chunks(_clusters(list(tokens)), 5000):
             # The history is read from its newest end, and only so far.
-            argv = ["condor_history", "-match", str(len(gone)), "-scanlimit", str(len(gone) + 20_000)]
+            argv = ["condor_history", "-match", str(len(tokens)), "-scanlimit", str(len(tokens) + 20_000)]
             try:
-                words |= _words((yield from _ads(argv, _among(clusters))), gone, queued=False)
+                words |= _words((yield from _ads(argv, _among(clusters))), tokens, queued=False)
             except UnreachableError:
                 break  # the queue has already said that they are gone
         return words
@@ -147,7 +150,7 @@ class Condor(Dialect):
         ads = yield from _ads(["condor_q", "-allusers", "-limit", "1"], f'JobBatchName == "{token}"')
         return _native_id(str(ads[0].cluster_id), ads[0].total_submit_procs) if ads else None
 
-    def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
+    def remove(self, native_ids: Sequence[str]) -> Talk[None]:
         for some in chunks(native_ids, 5000):
             complete((yield Call(["condor_rm", *some])), "not found|marked for removal|Couldn't find|already completed")
 

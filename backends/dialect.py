@@ -10,13 +10,14 @@ from msgspec import Struct
 from orchestrator.core.errors import OrchError, UsageError, suggest
 from orchestrator.core.profile import Profile
 from orchestrator.core.resources import Resources
-from orchestrator.core.states import Deferred, Outcome, Refused, Unknown, Word
+from orchestrator.core.states import Deferred, Outcome, Phase, Refused, Unknown, Word
 from orchestrator.core.text import quote
 from orchestrator.system.commands import NOT_FOUND, Reply
 
 T = TypeVar("T")
 
 NEEDS_A_PERSON = "(it will not start until a person acts)"
+RENAMED = Word(Phase.UNKNOWN, "The job with its id has another name: it was renamed, or the id was given out again.")
 
 
 class Call(Struct, frozen=True):
@@ -87,20 +88,35 @@ class Dialect(ABC):
     def submit(self, request: Request) -> Talk[Outcome]: ...
 
     @abstractmethod
-    def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
-        """Takes native ids (for arrays, of elements) with their tokens. Leaves out those that it does not know."""
+    def listed(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+        """Takes native ids (for arrays, of elements) with their tokens, and looks in the queue.
+
+        An id that is not there is left out. One whose job lacks the token is left out too, or is RENAMED.
+        """
+
+    def history(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+        """Likewise for jobs that the queue has let go, where a separate and slower record explains their ends."""
+        yield from ()
+        return {}
 
     @abstractmethod
     def find(self, token: str) -> Talk[str | None]:
         """The id that `submit` would have given."""
 
     @abstractmethod
-    def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
+    def remove(self, native_ids: Sequence[str]) -> Talk[None]:
         """A job that is already gone is no error."""
 
-    def cancel_one(self, native_id: str, token: str) -> Talk[None]:
-        """Where the scheduler can, it spares another job that has since got the id."""
-        return self.cancel([native_id])
+    def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+        words = yield from self.listed(tokens)
+        if gone := {native_id: token for native_id, token in tokens.items() if native_id not in words}:
+            words |= yield from self.history(gone)
+        return words
+
+    def cancel(self, tokens: Mapping[str, str]) -> Talk[None]:
+        """Ids are given out again, so only those whose jobs still bear our tokens are removed."""
+        words = yield from self.listed(tokens)
+        yield from self.remove([i for i, word in words.items() if word.phase is not Phase.ENDED and word != RENAMED])
 
     def element(self, native_id: str, index: int) -> str:
         """The id of one element of an array."""

@@ -93,13 +93,13 @@ class Lsf(Dialect):
             return Accepted(found[-1])
         return unaccepted(reply, full=_FULL, unsure=_UNSURE, too_large=("array index too large",))
 
-    def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+    def listed(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
         return {native_id: word for native_id, name, word in (yield from _jobs()) if tokens.get(native_id) == name}
 
     def find(self, token: str) -> Talk[str | None]:
         return next((i.partition("[")[0] for i, name, _ in (yield from _jobs()) if name == token), None)
 
-    def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
+    def remove(self, native_ids: Sequence[str]) -> Talk[None]:
         folded = [f"{n}[{first}-{last}]" if first else n for n, first, last in spans(native_ids)]
         for some in chunks(folded):
             reply = yield Call(["bkill", *some], env=_ONE_TRY)

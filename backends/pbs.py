@@ -125,7 +125,7 @@ class Pbs(Dialect):
             return Accepted(found[-1])
         return unaccepted(reply, full=_FULL, unsure=_UNSURE, too_large=_TOO_LARGE)
 
-    def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+    def listed(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
         """Full records are large, so of an array's elements only those that have ended are read in full."""
         parents = {native_id: parent_of(native_id) for native_id in tokens}
         records = yield from self.records(sorted(set(parents.values())))
@@ -193,7 +193,7 @@ class Pbs(Dialect):
     def find(self, token: str) -> Talk[str | None]:
         return first_id((yield from self.ask("qselect", ["-N", token])).splitlines())
 
-    def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
+    def remove(self, native_ids: Sequence[str]) -> Talk[None]:
         for arguments in self.deletions(native_ids):
             complete((yield Call(["qdel", *arguments])), f"{_GONE}|invalid for state of job")
 

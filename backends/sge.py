@@ -110,7 +110,7 @@ class GridEngine(Dialect):
             return Accepted(found[-1])
         return unaccepted(reply, full=_FULL, unsure=_UNSURE, too_large=("submit a job with more than",))
 
-    def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+    def listed(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
         rows = yield from _queue()
         states = {native_id: state for native_id, name, state in rows if tokens.get(native_id) == name}
         job = {native_id: native_id.partition(".")[0] for native_id in tokens}
@@ -130,13 +130,26 @@ class GridEngine(Dialect):
                 words[native_id] = Word(
                     Phase.UNKNOWN, "qstat knows the job but does not list it. Look at ~/.sge_qstat."
                 )
-        return words | (yield from _accounting({i: token for i, token in tokens.items() if i not in words}))
+        return words
+
+    def history(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+        """qacct reads the site's whole file each time, so it is asked once. It lags, and many sites have none."""
+        pattern = os.path.commonprefix(list(tokens.values()))  # noqa: RUF071 - of names, not of paths
+        reply = yield as_user(f"qacct -o \"$user\" -E -d 2 -j '{plain(pattern, 'name') if pattern else ''}*'")
+        words = {}
+        for text in re.split(r"(?m)^=====+$", reply.stdout if reply.exit_code == 0 else ""):
+            record = dict(re.findall(r"(?m)^(\w+) +(.*?) *$", text))
+            task = record.get("taskid", "")
+            native_id = record.get("jobnumber", "") + (f".{task}" if task.isdigit() and task != "0" else "")
+            if "exit_status" in record and tokens.get(native_id) == record["jobname"]:
+                words[native_id] = _ending(record)
+        return words
 
     def find(self, token: str) -> Talk[str | None]:
         text = complete((yield Call(["qstat", "-j", token])), rf"jobs do not exist|^{re.escape(token)}\s*$")
         return _field(text, "job_number") or None
 
-    def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
+    def remove(self, native_ids: Sequence[str]) -> Talk[None]:
         for some in chunks([f"{n}.{first}-{last}" if first else n for n, first, last in spans(native_ids)]):
             complete((yield Call(["qdel", *some])), _DELETED)
 
@@ -168,22 +181,6 @@ def _word(state: str, details: str) -> Word:
     if "q" not in state:
         return Word(Phase.RUNNING, f"suspended ({state})" if set(state) & set("sSTPN") else "")
     return Word(Phase.PENDING, f"held {NEEDS_A_PERSON}" if "h" in state else _field(details, "scheduling info"))
-
-
-def _accounting(tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
-    """qacct reads the site's whole file each time, so it is asked once. It lags, and many sites have none."""
-    if not tokens:
-        return {}
-    pattern = os.path.commonprefix(list(tokens.values()))  # noqa: RUF071 - of names, not of paths
-    reply = yield as_user(f"qacct -o \"$user\" -E -d 2 -j '{plain(pattern, 'name') if pattern else ''}*'")
-    words = {}
-    for text in re.split(r"(?m)^=====+$", reply.stdout if reply.exit_code == 0 else ""):
-        record = dict(re.findall(r"(?m)^(\w+) +(.*?) *$", text))
-        task = record.get("taskid", "")
-        native_id = record.get("jobnumber", "") + (f".{task}" if task.isdigit() and task != "0" else "")
-        if "exit_status" in record and tokens.get(native_id) == record["jobname"]:
-            words[native_id] = _ending(record)
-    return words
 
 
 def _ending(record: Mapping[str, str]) -> Word:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.backends.dialect import (
     NEEDS_A_PERSON,
+    RENAMED,
     Call,
     Dialect,
     Request,
@@ -154,30 +155,29 @@ class Slurm(Dialect):
             return Accepted(f"{number};{cluster}" if cluster else number)
         return unaccepted(reply, full=_FULL, unsure=_UNSURE, too_large=("invalid job array specification",))
 
-    def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+    def listed(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
         words = {}
-        for cluster, native_ids in _by_cluster(list(tokens)).items():
+        for cluster in _by_cluster(list(tokens)):
             for native_id, name, word in _rows((yield from _squeue(cluster)), cluster):
-                if tokens.get(native_id) == name or (native_id in tokens and word.phase is not Phase.ENDED):
+                if native_id in tokens and tokens[native_id] in name:  # a site's filter may add to the name
                     words[native_id] = word
-            purged = sorted({re.split("[_;]", native_id)[0] for native_id in native_ids if native_id not in words})
+                elif native_id in tokens and word.phase is not Phase.ENDED:
+                    words[native_id] = RENAMED
+        return words
+
+    def history(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+        words: dict[str, Word] = {}
+        for cluster, native_ids in _by_cluster(list(tokens)).items():
+            purged = sorted({re.split("[_;]", native_id)[0] for native_id in native_ids})
             for numbers in chunks(purged if self._has_accounting else []):
-                argv = [
-                    "sacct",
-                    "-nPX",
-                    *_cluster_option(cluster),
-                    "-o",
-                    "JobID,State,ExitCode,JobName",
-                    "-j",
-                    ",".join(numbers),
-                ]
-                reply = yield Call(argv, env=_PLAIN_OUTPUT)
+                argv = ["sacct", "-nPX", *_cluster_option(cluster), "-o", "JobID,State,ExitCode,JobName"]
+                reply = yield Call([*argv, "-j", ",".join(numbers)], env=_PLAIN_OUTPUT)
                 if self._has_accounting and "storage is disabled" in reply.stderr:
                     self._has_accounting = False
                     self.remarks.append("Slurm has no accounting: a job that the queue forgets has only its markers.")
                 for native_id, name, word in _rows(reply.stdout, cluster):
                     # Ids wrap, and accounting lags: it only explains a job that the queue has let go.
-                    if tokens.get(native_id) == name and word.phase is Phase.ENDED:
+                    if native_id in tokens and tokens[native_id] in name and word.phase is Phase.ENDED:
                         words.setdefault(native_id, word)
         return words
 
@@ -189,18 +189,10 @@ class Slurm(Dialect):
                 return re.sub(r"_\d+", "", native_id, count=1)
         return None
 
-    def cancel(self, native_ids: Sequence[str]) -> Talk[None]:
-        return self._scancel(native_ids, _PLAIN_OUTPUT)
-
-    def cancel_one(self, native_id: str, token: str) -> Talk[None]:
-        # With a filter, scancel takes a whole pending array for one of its elements.
-        named = {} if "_" in native_id.partition(";")[0] else {"SCANCEL_NAME": token}
-        return self._scancel([native_id], _PLAIN_OUTPUT | named)
-
-    def _scancel(self, native_ids: Sequence[str], env: dict[str, str | None]) -> Talk[None]:
+    def remove(self, native_ids: Sequence[str]) -> Talk[None]:
         for cluster, group in _by_cluster(native_ids).items():
             for some in chunks(_folded([native_id.partition(";")[0] for native_id in group])):
-                reply = yield Call(["scancel", *_cluster_option(cluster), *some], env=env)
+                reply = yield Call(["scancel", *_cluster_option(cluster), *some], env=_PLAIN_OUTPUT)
                 complete(reply, "Invalid job id|already (complet|finish)")
 
     def element(self, native_id: str, index: int) -> str:

@@ -9,6 +9,7 @@ from orchestrator.backends.pbs import Pbs, by_array, first_id, key, listing_of, 
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Cause, Word
 
+_SHORTEST_CUT_NAME = 12
 # These hide jobs.
 _PLAIN_OUTPUT = dict.fromkeys(("PBS_QSTAT_EXECONLY", "PBS_QSTAT_NO_COMPLETE"))
 
@@ -58,15 +59,15 @@ class Torque(Pbs):
         if "requeue" not in request.resources.omit:
             yield "-r n"
 
-    def query(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
+    def listed(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
         """Each id on qstat's command line costs a request, so one table answers for all that queue or run."""
         table = dict(rows(answered((yield as_user('qstat -t -u "$user"', _PLAIN_OUTPUT)))))
         words = {}
         for native_id, token in tokens.items():
             row = table.get(key(native_id))
-            # An element that waits for the array's throttle is held. The table cuts names at either end.
+            # An element that waits for the array's throttle is held.
             live = "QRH" if "[" in native_id else "QR"
-            if row and row[-2] in live and row[3].strip(".") in _name(native_id, token):
+            if row and row[-2] in live and _shows(row[3], _name(native_id, token)):
                 words[native_id] = self.word({"job_state": row[-2].replace("H", "Q")})
         others = [native_id for native_id in tokens if native_id not in words]
         # Elements appear some time after their array, and vanish before it.
@@ -102,6 +103,11 @@ class Torque(Pbs):
 
     def element_log(self, log: str, index: int) -> str:
         return f"{log}-{index}"
+
+
+def _shows(cell: str, name: str) -> bool:
+    """The table cuts long names at either end. A short one could be part of ours by chance."""
+    return cell == name or (len(part := cell.strip(".")) >= _SHORTEST_CUT_NAME and part in name)
 
 
 def _name(native_id: str, token: str) -> str:

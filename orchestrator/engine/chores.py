@@ -146,7 +146,7 @@ async def _void(board: Board, site: Site) -> None:
 
 async def _cancel(board: Board, site: Site) -> None:
     places = set(site.to_cancel)
-    tokens: dict[str, str] = {}
+    targets: list[tuple[str, str]] = []
     to_stop: dict[str | None, list[str]] = {}
     found: dict[str, str | None] = {}
     outages = _Outages()
@@ -166,12 +166,14 @@ async def _cancel(board: Board, site: Site) -> None:
                 continue
             task = replace(task, native_id=found[token], element_id=element_id(site, task, found[token]))
         if native_id := task.native_id_at(position):
-            tokens[native_id] = token
+            targets.append((native_id, token))
     for host, claims in to_stop.items():
         with outages.noted(host):
             await site.backend.stop(claims, host)
-    if tokens:
+    while tokens := dict(targets):
         await site.backend.cancel(tokens)
+        # Of two jobs that have had one id, either may have it now.
+        targets = [(native_id, token) for native_id, token in targets if tokens[native_id] != token]
     outages.report()
     site.to_cancel -= places
     site.cancelled_at.update((place, board.now()) for place, _, _ in _current(board, places, FLYING_CODES))

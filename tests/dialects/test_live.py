@@ -90,13 +90,14 @@ async def test_each_element_knows_its_number_and_writes_its_own_log(site):
         )
 
 
-@on("slurm")
-async def test_a_cancel_spares_another_job_that_has_got_the_id(site):
-    tokens = await site.start("true", directives=("--hold",))
-    await site.backend.cancel(dict.fromkeys(tokens, "orch-an-older-job"))
-    assert (await site.backend.query(tokens))[site.native_id].phase is Phase.PENDING
-    await site.backend.cancel(tokens)
-    assert (await site.until(tokens, Phase.ENDED))[0].cancelled
+@on(*KINDS)
+async def test_a_cancel_spares_other_jobs_that_have_got_its_ids(site):
+    held = {"directives": (HOLD[site.kind],)}
+    others = await site.start("true", **held) | await site.start("true", size=2, **held)
+    ours = await site.start("true", **held)
+    await site.backend.cancel(dict.fromkeys(others, "orch-an-older-job") | ours)
+    await site.until(ours, Phase.ENDED, None)
+    assert [word.phase for word in (await site.backend.query(others)).values()] == [Phase.PENDING] * 3
 
 
 @on(*KINDS)

@@ -37,9 +37,9 @@ def test_every_recorded_submission_is_sorted_as_its_exit_code_says():
 
 def test_only_an_outage_fails_a_recorded_deletion():
     for row in (row for row in RECORDED if row["argv"][0] == "qdel" and row["exit"] != 162):
-        play(dialect("pbs").cancel(row["argv"][1:]), Reply(row["exit"], row["stdout"], row["stderr"]))
+        play(dialect("pbs").remove(row["argv"][1:]), Reply(row["exit"], row["stdout"], row["stderr"]))
     with pytest.raises(UnreachableError):
-        play(dialect("pbs").cancel(["84.pbshost"]), reply("server down: qdel"))
+        play(dialect("pbs").remove(["84.pbshost"]), reply("server down: qdel"))
 
 
 @pytest.mark.parametrize(

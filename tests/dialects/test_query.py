@@ -1,4 +1,5 @@
 import json
+from itertools import islice
 
 import pytest
 
@@ -120,7 +121,7 @@ def test_slurms_live_queue_beats_its_accounting():
 
 def test_slurm_keeps_the_cluster_for_queries_and_cancels():
     slurm = dialect("slurm")
-    for talk in (slurm.query({slurm.element("7;far", 2): TOKEN}), slurm.cancel(["7_2;far"])):
+    for talk in (slurm.query({slurm.element("7;far", 2): TOKEN}), slurm.remove(["7_2;far"])):
         assert all("--clusters=far" in call.argv for call in calls_of(talk, out("")))
 
 
@@ -230,7 +231,7 @@ def test_condor_states(ad, phase, cause):
 
 
 def test_torque_element_that_is_not_yet_made_is_pending_and_one_that_has_left_is_absent():
-    table = out(torque_row("7[1].master", f"{TOKEN}-1", "R") + torque_row("7[2].master", "...1a2b3c-2", "H"))
+    table = out(torque_row("7[1].master", f"{TOKEN}-1", "R") + torque_row("7[2].master", "...rch-1a2b3c-2", "H"))
     parent = out(f"Job Id: 7[].master\n    Job_Name = {TOKEN}\n    job_state = Q\n")
     words = play(dialect("torque").query({f"7[{index}].master": TOKEN for index in range(4)}), table, parent)
     assert {i[2]: word.phase for i, word in words.items()} == {"1": RUNNING, "2": PENDING, "3": PENDING}
@@ -285,8 +286,8 @@ def test_a_hundred_thousand_elements_take_a_few_short_commands(kind):
     assert words.keys() == tokens.keys()
     assert {word.phase for word in words.values()} == {PENDING}
     assert len(calls) <= 2
-    cancels = calls_of(dialect(kind).cancel(list(tokens)[:20_000]), out(""))
-    assert len(cancels) <= 20
+    cancels = calls_of(dialect(kind).cancel(dict(islice(tokens.items(), 20_000))), *replies, out(""))
+    assert len(calls) < len(cancels) <= 22
     assert max(len(" ".join(call.argv)) for call in calls + cancels) < 100_000
 
 
@@ -301,6 +302,17 @@ def test_a_hundred_thousand_elements_take_a_few_short_commands(kind):
     ],
 )
 def test_cancelling_a_job_that_is_gone_is_no_error_but_an_outage_is(kind, reply):
-    play(dialect(kind).cancel([native(kind)]), reply)
+    play(dialect(kind).remove([native(kind)]), reply)
     with pytest.raises(UnreachableError, match="refused"):
-        play(dialect(kind).cancel([native(kind)]), err(f"{reply.words}\nConnection refused"))
+        play(dialect(kind).remove([native(kind)]), err(f"{reply.words}\nConnection refused"))
+
+
+def test_torque_takes_no_short_name_for_a_cut_token():
+    other = out("Job Id: 7.master\n    Job_Name = a\n    job_state = R\n")
+    assert ask("torque", out(torque_row("7.master", "a", "R")), other) is None
+
+
+def test_a_renamed_slurm_job_is_not_given_up_and_is_cancelled_only_if_it_kept_its_token():
+    queue = out(f"7|RUNNING|None|mine\n8|RUNNING|None|site-{TOKEN}\n")
+    assert ask("slurm", queue).phase is Phase.UNKNOWN
+    assert calls_of(dialect("slurm").cancel({"7": TOKEN, "8": TOKEN}), queue, out(""))[-1].argv == ["scancel", "8"]

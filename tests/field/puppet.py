@@ -103,6 +103,11 @@ class Job:
     def forget(self):
         (self.puppet.directory / "queue" / self.number).unlink()
 
+    def give_up_id(self):
+        """As a killed controller does, which gives the id to the next job."""
+        self.forget()
+        (self.puppet.directory / "jobs" / self.number).unlink()
+
     def account(self, state, exit_code, name=None):
         self.puppet._write(f"accounting/{self.number}", f"{self.number}|{state}|{exit_code}|{name or self.name}")
 

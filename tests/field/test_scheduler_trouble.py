@@ -83,6 +83,21 @@ def test_an_old_job_with_the_same_id_says_nothing_about_ours(user, slurm):
     assert user.show(listed.id)["state"] == "queued"
 
 
+def test_a_cancel_goes_only_to_the_job_that_has_the_id_now(user, slurm):
+    first, second = slurm.submit_all(2)
+    first.give_up_id()
+    heir = slurm.submit("--", "true")
+    assert heir.number == first.number
+    user("cancel", first.id)
+    until(lambda: not (user.home / "active" / first.id).exists())
+    assert not slurm.calls("scancel")
+    second.give_up_id()
+    user("retry", first.id)
+    until(lambda: user.show(first.id)["native_id"] == second.number)
+    user("cancel", first.id, second.id)
+    until(lambda: [path.name for path in (slurm.directory / "queue").iterdir()] == [heir.number])
+
+
 def test_without_accounting_jobs_settle_and_sacct_is_left_alone(user, slurm):
     slurm.configure(grace="3s")
     slurm.before("sacct", complain("Slurm accounting storage is disabled"))
