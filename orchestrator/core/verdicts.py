@@ -79,7 +79,7 @@ def cancelled(task: Task, at: float) -> Task:
     reason = (
         "Cancelled on request."
         if task.cancel or task.state is State.WAITING
-        else "Removed from the scheduler by someone else."
+        else "Removed from the scheduler by someone else, or by a node that could not launch it. Try `orch retry`."
     )
     return _final(task, State.CANCELLED, None, reason, at)
 

@@ -9,6 +9,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from tests.chaos.cancels import check_cancels, record_cancels
 from tests.chaos.reckoning import reckon
 from tests.chaos.rig import Rig, send
 from tests.user import until
@@ -192,12 +193,17 @@ def use(rig, jobs):
 
 
 def retry_what_slurm_removed(rig):
-    """A killed controller gives out ids again, and cancels jobs that it then mistakes for their namesakes."""
-    cancelled = rig.json_lines("ls", "--json", "--state", "cancelled")
-    removed = [each["id"] for each in cancelled if each["id"] not in rig.cancelled and each["backend"] != "lab"]
-    for job_id in removed:
-        rig.orch("retry", job_id)
-    rig.finish(600)
+    """A node refuses a job whose id it has seen before, and cancels it, perhaps with its whole array."""
+    removed = set()
+    for _ in range(5):  # a retry may get such an id too
+        cancelled = rig.json_lines("ls", "--json", "--state", "cancelled")
+        job_ids = [each["id"] for each in cancelled if each["id"] not in rig.cancelled and each["backend"] != "lab"]
+        if not job_ids:
+            break
+        for job_id in job_ids:
+            rig.orch("retry", job_id)
+        removed.update(job_ids)
+        rig.finish(600)
     return len(removed)
 
 
@@ -220,6 +226,7 @@ def storm(directory, jobs, seed=0, pause=40):
         kept_on_failure(directory, "home", "bed/slurm"),
     ):
         rig.env["SLURM_CONF"] = servers.env["SLURM_CONF"]
+        record_cancels(rig)
         with rig.troubled((servers.resume_node, 5)):
             with rig.troubled(*troubles(rig, servers, pause)):
                 use(rig, jobs)
@@ -228,4 +235,4 @@ def storm(directory, jobs, seed=0, pause=40):
             removed = retry_what_slurm_removed(rig)
         # A killed slurmctld forgets its newest jobs, and a job cannot record its end on a full disk.
         figures = reckon(rig, may_be_cut=lambda record: record["backend"] != "lab")
-        return figures | {"removed by Slurm": removed}
+        return figures | {"removed by Slurm": removed, "jobs that scancel hit": check_cancels(rig)}

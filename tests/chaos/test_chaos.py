@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.chaos import local
+from tests.chaos.cancels import check_cancels, record_cancels
 from tests.chaos.reckoning import reckon
 from tests.chaos.rig import Rig
 from tests.chaos.storm import storm
@@ -117,6 +118,19 @@ def test_trouble_with_the_scheduler_ends_no_job_and_uses_no_retry(tmp_path, trou
         rig.finish()
         figures = reckon(rig)
     assert (figures["states"], figures["attempts run"]) == ({"succeeded": 3}, 3)
+
+
+@pytest.mark.needs("slurm")
+def test_the_storms_record_of_cancels_shows_a_stray_one(tmp_path):
+    with Rig(tmp_path) as rig:
+        record_cancels(rig)
+        unwanted, bystander = rig.submit_many([rig.task()] * 2, "-b", "slurm", "--directive=--hold")
+        rig.cancelled.add(unwanted)
+        rig.orch("cancel", unwanted)
+        until(lambda: check_cancels(rig) == 1)
+        subprocess.run(["scancel", rig.record(bystander)["native_id"]], env=rig.env, check=True)
+        with pytest.raises(AssertionError, match="not to be cancelled"):
+            check_cancels(rig)
 
 
 @pytest.mark.needs("slurm", "ssh", "nonotify", "root")
