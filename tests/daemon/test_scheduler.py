@@ -74,6 +74,8 @@ def test_an_outage_ends_no_job_and_calls_back_off(user, slurm):
     until(lambda: len(slurm.queries()) > before + 3)
     # The second begins after the first has ended, and 2 and 4 intervals follow, however slow the machine.
     assert slurm.queries()[before + 3] - slurm.queries()[before] >= 6
+    # Only now, as a cancel looks at the queue too.
+    assert [job.state for job in api.cancel(dropped, timeout=1)] in (["cancelled"], ["queued"])
     assert [api.get(job).state for job in (runs, held)] == ["running", "queued"]
     until(lambda: 'orch_backend_up{backend="it"} 0.0' in lines(user.cwd / "orch.prom"))
     slurm.heal()
