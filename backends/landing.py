@@ -42,8 +42,23 @@ class _Section(io.RawIOBase):
         return self._at
 
 
-def sections(report: IO[bytes], cut: str) -> Iterator[tuple[int, int, str, _Section]]:
+def land(report: IO[bytes], cut: str, landings: Sequence["Landing"]) -> tuple[bool, Exception | None]:
+    """Whether there was news, and what went wrong. One launch's trouble does not keep back the others."""
+    news, failures = False, dict[int, Exception]()
+    for number, slot, kind, content in _sections(report, cut):
+        news = True
+        if number < len(landings) and number not in failures:
+            try:
+                landings[number].take(slot, kind, content)
+            except (OSError, UnreachableError) as error:
+                failures[number] = error
+    return news, next(iter(failures.values()), None)
+
+
+def _sections(report: IO[bytes], cut: str) -> Iterator[tuple[int, int, str, _Section]]:
     """The number of the launch, the slot, the kind and the content. The report must end in a section of its own."""
+    if not os.fstat(report.fileno()).st_size:
+        raise UnreachableError("the host's report did not arrive")
     with mmap.mmap(report.fileno(), 0, access=mmap.ACCESS_READ) as data:
         pattern = rb"\n%s (\d{1,9}) (\d{1,9}) ([a-z]+)\n" % cut.encode()
         heads = [(*head.span(), int(head[1]), int(head[2]), head[3].decode()) for head in re.finditer(pattern, data)]
@@ -61,6 +76,7 @@ class Landing:
         self.finished: set[int] = set()
         self._plan = plan
         self._offsets = offsets
+        self._begun = set(offsets)
         self._arrived: dict[int, set[str]] = {}
         self._mishaps: dict[int, str] = {}
 
@@ -71,7 +87,7 @@ class Landing:
         if kind == "markers":
             self._markers(content)
         elif kind == "started":
-            _begin(slot)
+            self._begin(number)
         elif kind == "notice":
             files.replace(f"{self._plan.directory}/{slot.notice}", content.read(4096))
         elif f".{kind}" in LOGS:
@@ -85,6 +101,11 @@ class Landing:
                 self._mishaps[number] = describe(error)
             except (tarfile.TarError, KeyError, ValueError, OverflowError) as error:
                 self._mishaps[number] = str(error)
+
+    def _begin(self, number: int) -> None:
+        if number not in self._begun:
+            self._begun.add(number)
+            _prepare_workspace(self._plan.slots[number])
 
     def _markers(self, content: _Section) -> None:
         plan = self._plan
@@ -107,6 +128,8 @@ class Landing:
             return self.finished.add(number)
         if is_end:
             text = self._end(number, slot, text)
+        elif text:
+            self._begin(number)  # the claim may have got its line after the host had looked for one
         # The host's clock may be wrong, and the archive has whole seconds.
         _put(claim + ".end" * is_end, text, min(max(entry.mtime, self._plan.made_at), time.time()))
         return (self.finished if is_end else self.started).add(number) if text else None
@@ -155,7 +178,7 @@ def log_size(slot: Slot, name: str) -> int:
     return 0
 
 
-def _begin(slot: Slot) -> None:
+def _prepare_workspace(slot: Slot) -> None:
     """Does here what the job file did there as it started."""
     workspace, earlier = slot.workspace, f"{slot.workspace}/{markers.EARLIER_ATTEMPTS}"
     files.make_private_directory(workspace)

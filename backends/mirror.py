@@ -1,17 +1,15 @@
 """`remote_root`: sends launches to a host with a file system of its own, and keeps our copy of their files fresh."""
 
 import hashlib
-import json
 import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import IO
+from typing import IO, Any, TypeVar
 
 import anyio
-import msgspec
 from msgspec.structs import replace
 
 from orchestrator import wrappers
@@ -20,23 +18,24 @@ from orchestrator.backends.base import Staging
 from orchestrator.backends.connection import Shell, Transfer, UnsentError, holding
 from orchestrator.backends.dialect import UnreachableError, answered
 from orchestrator.backends.landing import Landing
+from orchestrator.backends.plans import Plans
 from orchestrator.backends.staging import Layout, Plan
 from orchestrator.core.errors import OrchError
 from orchestrator.core.profile import Profile
 from orchestrator.core.text import quote
-from orchestrator.store import lease, markers
+from orchestrator.store import markers
 from orchestrator.store.home import Home
 from orchestrator.system import files
+from orchestrator.system.removal import in_thread
 
 _QUICKEST_S, _SLOW_S, _SLOWEST_S = 0.1, 2, 15  # between reports: it slows while there is no news
 # Each report starts the login shell, whose startup files may be slow. So a host rests this many times as long.
 _BUSY_REST, _QUIET_REST = 3, 30
 _CLAIM = re.compile(r"\.claim\.([\w-]+)\.(\d+)")
+T = TypeVar("T")
 
 
 class Mirror:
-    """Each launch that may yet have news has a plan on disk, so that any of our processes can carry on with it."""
-
     def __init__(
         self,
         profile: Profile,
@@ -46,16 +45,16 @@ class Mirror:
     ) -> None:
         self._home = Home(os.path.dirname(os.path.dirname(scratch)))
         self.layout = Layout(profile, self._home)
+        self.plans = Plans(self._home, scratch)
         self._element_log = element_log
         self._scratch = scratch
         self._shell = shell
-        self._plans: dict[str, tuple[Plan, int]] = {}  # each with the time of its file
         self._sent: dict[str | None, anyio.Event] = {}
         self._check_doorbell: Callable[[], None] = lambda: None
 
     def open_round(self, token: str, launch: Staging) -> None:
         """A round has no host, and so no plan, until it crosses with its first allocation."""
-        self._save(self._draft(token, launch, None), "round")
+        self.plans.save(self._draft(token, launch, None), "round")
 
     def _draft(self, token: str, launch: Staging, host: str | None) -> Plan:
         return Plan(
@@ -70,37 +69,6 @@ class Mirror:
             umask=launch.recipe.umask,
         )
 
-    def _save(self, plan: Plan, kind: str) -> None:
-        files.make_private_directory(self._scratch)
-        # Unlike msgspec, json keeps the bytes of a path that is not UTF-8.
-        files.replace(self._path(plan.token, kind), json.dumps(msgspec.to_builtins(plan)).encode(), durable=True)
-
-    def _load(self, token: str, kind: str) -> Plan | None:
-        path = self._path(token, kind)
-        with suppress(FileNotFoundError), open(path) as file:
-            try:
-                return msgspec.convert(json.load(file), Plan)
-            except (ValueError, msgspec.ValidationError) as error:
-                # No more news of this launch can come, so its tasks end as lost. The others go on.
-                from orchestrator.system.log import file_logger
-
-                os.rename(path, f"{path}.damaged")
-                file_logger(lease.log_path(self._home)).error("plan.damaged", path=f"{path}.damaged", error=str(error))
-        return None
-
-    def withdraw(self, token: str) -> None:
-        """Forgets a launch. One that never started can then be voided without its host."""
-        self._plans.pop(token, None)
-        for kind in ("round", "plan", "done", "lock"):
-            files.remove(self._path(token, kind))
-
-    def host_of(self, token: str) -> str | None:
-        plan = self._plan(token)
-        return plan.host if plan else None
-
-    def tasks_on(self, host: str) -> int:
-        return sum(len(plan.slots) - len(done) for plan, done in self._open_plans(host))
-
     async def send(self, token: str, launch: Staging, host: str | None) -> None:
         """Raises UnsentError, or OrchError for what a second try would not mend."""
         if lanes := launch.members[0].job.lanes_directory:
@@ -109,24 +77,24 @@ class Mirror:
             if any(name.startswith(f".claim.{token}.") for name in os.listdir(launch.directory)):
                 raise UnsentError("It was called off before it was sent.")
             plan = self._draft(token, launch, host)
-            self._save(plan, "plan")
+            self.plans.save(plan, "plan")
         await self._upload(plan)
         if host in self._sent:
             self._sent[host].set()
 
     async def _send_round(self, token: str, host: str | None) -> None:
-        async with holding(self._path(token, "lock")):
-            if not self._plan(token) and (draft := self._load(token, "round")):
+        async with holding(self.plans.path(token, "lock")):
+            if not self.plans.get(token) and (draft := self.plans.load(token, "round")):
                 plan = replace(draft, host=host)
                 await self._upload(plan)
-                self._save(plan, "plan")
-        if self._plan(token) and self.host_of(token) != host:
-            raise UnsentError(f"Its sweep has gone to {self.host_of(token)}.")
+                self.plans.save(plan, "plan")
+        if self.plans.get(token) and self.plans.host_of(token) != host:
+            raise UnsentError(f"Its sweep has gone to {self.plans.host_of(token)}.")
 
     async def _upload(self, plan: Plan) -> None:
         shell, root, tasks = self._shell(plan.host), quote(self.layout.root), quote(self.layout.task_list(plan))
         with tempfile.TemporaryFile(dir=self._scratch) as archive:
-            await anyio.to_thread.run_sync(staging.pack, plan, self.layout, archive)
+            await _to_its_end(staging.pack, plan, self.layout, archive)
             archive.flush()
             script = f"umask 077 && mkdir -p {root} && cd {root} && tar -xof - && mv -f {tasks}.partial {tasks}"
             reply = await shell.run(script, transfer=Transfer(source=_path_of(archive)))
@@ -137,16 +105,16 @@ class Mirror:
 
     async def void(self, claims: Sequence[str]) -> None:
         for token in set(map(_token_of, claims)):
-            if os.path.exists(self._path(token, "round")):
-                async with holding(self._path(token, "lock")):
-                    if not self._plan(token):  # then these will cross with the rest
+            if os.path.exists(self.plans.path(token, "round")):
+                async with holding(self.plans.path(token, "lock")):
+                    if not self.plans.get(token):  # then these will cross with the rest
                         markers.void(claim for claim in claims if _token_of(claim) == token)
         claims = [claim for claim in claims if not os.path.isdir(claim)]
         for host, lines in self._commands("o_void", claims).items():
             await self.fetch(host, first=lines, full=True)
         # The others were never sent, or have their fate here already.
         async with self._enrolling():
-            markers.void(claim for claim in claims if not self._plan(_token_of(claim)))
+            markers.void(claim for claim in claims if not self.plans.get(_token_of(claim)))
 
     def _enrolling(self) -> AbstractAsyncContextManager[None]:
         """A launch is either sent or voided here, never both."""
@@ -155,15 +123,19 @@ class Mirror:
 
     async def stop(self, claims: Sequence[str]) -> None:
         for host, lines in self._commands("o_stop", claims).items():
-            answered(await self._shell(host).run(f'{wrappers.source("mirror")}eval "$(cat)"', os.fsencode(lines)))
+            answered(await self._shell(host).run(*_called(lines)))
 
     async def discard(self, directory: str) -> None:
         token = os.path.basename(directory)
-        if plan := self._plan(token):
+        if plan := self.plans.get(token):
             with suppress(UnreachableError, OSError):  # what stays behind has all its claims taken
-                there = quote(self.layout.there(directory))
-                await self._shell(plan.host).run(f"mv {there} {there}.spent; rm -rf {there}.spent")
-        self.withdraw(token)
+                await self.remove([directory], plan.host)
+        self.plans.withdraw(token)
+
+    async def remove(self, directories: Sequence[str], host: str | None) -> None:
+        """Removes the host's copies of these directories of ours."""
+        lines = "".join(f"o_remove {quote(self.layout.there(directory))}\n" for directory in directories)
+        answered(await self._shell(host).run(*_called(f'o_failed=0\n{lines}exit "$o_failed"')))
 
     def _commands(self, function: str, claims: Sequence[str]) -> dict[str | None, str]:
         by_token: dict[str, list[str]] = {}
@@ -171,7 +143,7 @@ class Mirror:
             by_token.setdefault(_token_of(claim), []).append(os.path.basename(claim))
         lines: dict[str | None, str] = {}
         for token, names in by_token.items():
-            if plan := self._plan(token):
+            if plan := self.plans.get(token):
                 words = map(quote, (self.layout.there(plan.directory), *names))
                 lines[plan.host] = f"{lines.get(plan.host, '')}{function} {' '.join(words)}\n"
         return lines
@@ -200,12 +172,12 @@ class Mirror:
 
     async def fetch(self, host: str | None, *, full: bool, first: str = "") -> bool:
         """One round trip, which runs `first` and brings back what is new. True if there was anything."""
-        if not any(self._open_plans(host)):
+        if not any(self.plans.open_on(host)):
             return False
-        async with holding(self._path(hashlib.sha256(repr(host).encode()).hexdigest()[:16], "fetching")):
+        async with holding(self.plans.path(hashlib.sha256(repr(host).encode()).hexdigest()[:16], "fetching")):
             cut = os.urandom(12).hex()
             # Newest first: an allocation that is seen to have ended then has its round's last markers with it.
-            plans = sorted(self._open_plans(host), key=lambda entry: -entry[0].made_at)
+            plans = sorted(self.plans.open_on(host), key=lambda entry: -entry[0].made_at)
             lines, landings = [f"umask 077\no_cut={cut} o_full={'yes' * full} o_number=0\n{first}"], []
             for number, (plan, done) in enumerate(plans):
                 offsets = _offsets(plan, done)
@@ -215,11 +187,10 @@ class Mirror:
                 lines.append(f"o_report {number} {there} {plan.token} '{_ranges(done)}'")
             lines.append("o_section 0 end")
             with tempfile.TemporaryFile(dir=self._scratch) as report:
-                script, request = f'{wrappers.source("mirror")}eval "$(cat)"', os.fsencode("\n".join(lines))
-                reply = await self._shell(host).run(script, request, Transfer(sink=_path_of(report)))
+                reply = await self._shell(host).run(*_called("\n".join(lines)), Transfer(sink=_path_of(report)))
                 if reply.exit_code != 0:
                     raise UnreachableError(reply.words)
-                news, failure = await anyio.to_thread.run_sync(_land, report, cut, landings)
+                news, failure = await _to_its_end(landing.land, report, cut, landings)
             for (plan, _), landed in zip(plans, landings, strict=True):
                 self._announce(plan, landed)
         if news:
@@ -229,9 +200,7 @@ class Mirror:
         return news
 
     def _announce(self, plan: Plan, landed: Landing) -> None:
-        if landed.finished and os.path.exists(self._path(plan.token, "plan")):
-            with open(self._path(plan.token, "done"), "a") as done:
-                done.write("".join(f" {slot}." for slot in landed.finished))
+        self.plans.finish(plan.token, landed.finished)
         for number in landed.started | landed.finished:
             slot = plan.slots[number]
             ended = number in landed.finished and not os.path.isdir(plan.claim(number))
@@ -239,51 +208,17 @@ class Mirror:
             with suppress(OSError):
                 files.create(f"{self.layout.work_root}/bell/{ring}")
 
-    def _open_plans(self, host: str | None) -> Iterator[tuple[Plan, set[int]]]:
-        """Each with the slots that have no more to tell."""
-        try:
-            tokens = [name.removesuffix(".plan") for name in os.listdir(self._scratch) if name.endswith(".plan")]
-        except FileNotFoundError:
-            return
-        self._plans = {token: self._plans[token] for token in tokens if token in self._plans}
-        for plan in [plan for token in tokens if (plan := self._plan(token)) and plan.host == host]:
-            # The dot shows that a number was written whole.
-            done = set(map(int, re.findall(r"(\d+)\.", markers.read_tail(self._path(plan.token, "done"), 2**24))))
-            jobs = {slot.job for slot in plan.slots}
-            if not os.path.isdir(plan.directory):
-                self.withdraw(plan.token)
-            elif len(done) < len(plan.slots) and any(os.path.exists(self._home.active_path(job)) for job in jobs):
-                yield plan, done
-            elif plan.directory == plan.slots[0].workspace:  # the others are kept for `discard`
-                self.withdraw(plan.token)
 
-    def _plan(self, token: str) -> Plan | None:
-        plan, known = self._plans.get(token, (None, 0))
-        if plan and not plan.portal:
-            return plan
-        # startJob tries one host after another under the same token.
-        with suppress(FileNotFoundError):
-            written = os.stat(self._path(token, "plan")).st_mtime_ns
-            if plan := plan if written == known else self._load(token, "plan"):
-                self._plans[token] = plan, written
-            return plan
-        return None
-
-    def _path(self, name: str, kind: str) -> str:
-        return f"{self._scratch}/{name}.{kind}"
+def _called(lines: str) -> tuple[str, bytes]:
+    """The script and the input that run these calls of mirror.sh, however many they are."""
+    return f'{wrappers.source("mirror")}eval "$(cat)"', os.fsencode(lines)
 
 
-def _land(report: IO[bytes], cut: str, landings: Sequence[Landing]) -> tuple[bool, Exception | None]:
-    """Whether there was news, and what went wrong. One launch's trouble does not keep back the others."""
-    news, failures = False, dict[int, Exception]()
-    for number, slot, kind, content in landing.sections(report, cut):
-        news = True
-        if number < len(landings) and number not in failures:
-            try:
-                landings[number].take(slot, kind, content)
-            except (OSError, UnreachableError) as error:
-                failures[number] = error
-    return news, next(iter(failures.values()), None)
+async def _to_its_end(work: Callable[..., T], *arguments: Any) -> T:
+    """A cancel waits for the work, which needs its caller's files and locks."""
+    with anyio.CancelScope(shield=True):
+        result = await in_thread(work, *arguments)
+    return result  # noqa: RET504 - to mypy, the scope could swallow a return
 
 
 def _offsets(plan: Plan, done: Collection[int]) -> dict[int, list[int]]:

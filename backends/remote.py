@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import anyio
+
 from orchestrator.backends.base import Backend, Staging
 from orchestrator.backends.connection import Connection, Shell, UnsentError
 from orchestrator.backends.dialect import Request, UnreachableError
@@ -27,6 +29,7 @@ class OverSsh(Backend):
                 raise OrchError(f'backends.{profile.name}: {host!r} is not a host. List hosts as ["one", "two"].')
         sockets = f"{os.path.dirname(scratch)}/ssh"  # back ends that use the same host share its connection
         self.connections = {host: Connection(host, profile, sockets, lambda: self.environment) for host in hosts}
+        self.places: Sequence[str | None] = [None] if profile.via else hosts  # login nodes share their files
         self.mirror: Mirror | None = None
         if profile.remote_root:
             from orchestrator.backends import mirror
@@ -56,7 +59,7 @@ class OverSsh(Backend):
         except OrchError as error:
             outcome = Refused(str(error))
         if self.mirror:
-            self.mirror.withdraw(request.token)
+            self.mirror.plans.withdraw(request.token)
         return outcome
 
     def outage(self) -> str:
@@ -80,6 +83,22 @@ class OverSsh(Backend):
             await self.mirror.discard(directory)
         await super().discard(directory)
 
+    async def clean(self, workspaces: Sequence[str]) -> list[str]:
+        """Removes the hosts' copies of these workspaces. Returns what went wrong."""
+        problems = []
+
+        async def remove(mirror: "Mirror", host: str | None) -> None:
+            try:
+                await mirror.remove(workspaces, host)
+            except (UnreachableError, OSError) as error:
+                problems.append(f"workspaces may stay in {mirror.layout.root} on {host or 'the cluster'}: {error}")
+
+        if self.mirror:
+            async with anyio.create_task_group() as removals:
+                for host in self.places:
+                    removals.start_soon(remove, self.mirror, host)
+        return problems
+
     async def catch_up(self, host: str | None) -> None:
         """To follow each look at the queue: whatever has left it has its markers here afterwards."""
         if self.mirror:
@@ -87,4 +106,4 @@ class OverSsh(Backend):
 
     async def serve(self, check_doorbell: Callable[[], None]) -> None:
         if self.mirror:
-            await self.mirror.serve(list(self.profile.hosts) if not self.profile.via else [None], check_doorbell)
+            await self.mirror.serve(self.places, check_doorbell)

@@ -48,12 +48,12 @@ class SshPool(OverSsh):
         """Lanes share out tasks by their claims, so all must work on one file system."""
         if not self.mirror:
             return None
-        if host := self.mirror.host_of(os.path.basename(directory)):
+        if host := self.mirror.plans.host_of(os.path.basename(directory)):
             self._chosen.pop(directory, None)
             return host
         chosen = self._chosen.get(directory)
         if (chosen is None or self.connections[chosen].trouble) and (hosts := self.capacity()):
-            self._chosen[directory] = min(hosts, key=self.mirror.tasks_on)
+            self._chosen[directory] = min(hosts, key=self.mirror.plans.tasks_on)
         return self._chosen.get(directory)
 
     def check(self, resources: Resources) -> None:

@@ -82,3 +82,10 @@ o_stop() {
   cd "$1" 2>/dev/null && shift || return 0
   for o_claim; do true >"$o_claim.stop"; done
 }
+
+# o_remove DIRECTORY: out of reach first, or a late copy of a job file could win a claim that has just been removed.
+o_remove() {
+  mv "$1" "$1.spent" 2>/dev/null
+  # shellcheck disable=SC2034 # The caller reads it.
+  rm -rf "$1.spent" && [ ! -e "$1" ] || o_failed=1
+}

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from orchestrator.client import portals, references
 from orchestrator.core.errors import OrchError
+from orchestrator.core.profile import Profile
 from orchestrator.core.states import FINAL
 from orchestrator.store.home import Home
 from orchestrator.store.ledger import Ledger, NoSuchJobError, checkpoint_path
@@ -19,13 +20,31 @@ def clean(home: Home, before: float, complain: Callable[[OrchError], None], *, d
     """Takes only settled jobs that no remaining job depends on."""
     needed: set[int] = set()
     active = set(home.active_ids())
+    remote: dict[str, tuple[Profile, list[str]]] = {}  # workspaces by site
     for ledger in references.newest_first(home, complain):  # a job is always newer than those it depends on
         job = ledger.job
         old = ledger.settled and ledger.state in FINAL and ledger.changed_at < before
         if old and job.id not in needed and job.serves not in active and (dry_run or _tried(ledger, complain)):
+            for site, profile in {recipe.site: recipe.profile for recipe in ledger.recipes}.items():
+                if profile.remote_root and not (dry_run or job.submitter):  # a portal may be using its workspace again
+                    remote.setdefault(site, (profile, []))[1].append(job.workspace)
             yield job.id
         else:
             needed.update(int(parent.partition(".")[0]) for parent in (*job.after, *job.after_any, *job.after_each))
+    for site, (profile, workspaces) in remote.items():
+        for problem in _remove_remotely(home, site, profile, workspaces):
+            complain(OrchError(problem))
+
+
+def _remove_remotely(home: Home, site: str, profile: Profile, workspaces: list[str]) -> list[str]:
+    """Comes last, so that a host that is gone for good keeps no job here."""
+    import anyio
+
+    from orchestrator.backends.registry import open_backend
+    from orchestrator.backends.remote import OverSsh
+
+    backend = open_backend(profile, os.environ, f"{home.path}/sites/{site}")
+    return anyio.run(backend.clean, workspaces) if isinstance(backend, OverSsh) else []
 
 
 def _tried(ledger: Ledger, complain: Callable[[OrchError], None]) -> bool:

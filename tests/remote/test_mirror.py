@@ -1,4 +1,4 @@
-"""`remote_root`, on a host whose user has tcsh and a greeting, and cannot read our files (F47, F48)."""
+"""`remote_root`, on a host whose user has tcsh and a greeting, and cannot read our files."""
 
 import fcntl
 import json
@@ -95,7 +95,7 @@ def test_a_packed_sweep_is_staged_there_and_back(user):
 
 
 def test_one_round_trip_brings_the_news_of_all_jobs(user, over_ssh, sshd, far):
-    over_ssh(hosts=["node1"], slots=20, remote_root=far)
+    over_ssh(hosts=["node1"], slots=20, remote_root=far, status_interval="1h")
     with open(far / "gate", "w") as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)
         jobs = user.submit_all([f"echo . >>{far}/ran; flock -s {far}/gate echo said"] * 20)
@@ -140,3 +140,20 @@ def test_a_job_that_ends_without_the_daemon_is_caught_up_with(user, far):
     (far / "gate").touch()
     until(lambda: user.show(job)["state"] == "succeeded")
     assert (user.cwd / "out").read_text() == user("logs", job).stdout == "late\n"
+
+
+def test_clean_removes_remote_workspaces_and_names_a_host_that_it_cannot_reach(user, over_ssh, far):
+    over_ssh(hosts=["down", "chatty"], slots=4, remote_root=far)
+    running = user.submit("--shell", f"touch kept; {held_until(far / 'gate')}")
+    user("run", "--array", "1-2", "--", "touch", "left")
+    until(lambda: os.listdir(user.home / "active") == [running] and list(far.rglob("kept")))
+    user("clean", "--older-than", "0s", "--dry-run")
+    assert len(list(far.rglob("left"))) == 2
+    assert "on down: " in user("clean", "--older-than", "0s", code=1).stderr
+    assert [path.name for path in far.glob("*/0/*")] == [running]
+
+
+def test_files_cross_where_no_thread_is_to_be_had(user):
+    (user.cwd / "sitecustomize.py").write_text("import threading\nthreading.stack_size(2**60)\n")
+    user.env["PYTHONPATH"] = str(user.cwd)
+    assert user.finished(user.submit("--output", "out", "--", "touch", "out"))["state"] == "succeeded"
