@@ -34,8 +34,9 @@ def test_it_starts_for_work_stays_for_it_and_leaves_when_idle(user):
     user.add_config('[daemon]\nidle_exit = "1s"')
     user("ls")
     assert not user.status()["running"]
-    job = user.api.submit(["sh", "-c", "sleep 3"])
+    job = user.api.submit(gated(then="sleep 2"))
     pid = user.status()["pid"]
+    user.open()
     until(lambda: not is_alive(pid))
     assert [entry["pid"] for entry in user.log("daemon.ready")] == [pid]
     assert user.events()[-1].items() >= {"id": job.id, "state": "succeeded"}.items()

@@ -6,7 +6,7 @@ import socket
 import stat
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -44,6 +44,15 @@ def being_nobody():
         os.seteuid(0)
 
 
+def of_each(look, paths):
+    """The daemon moves and closes files meanwhile."""
+    found = {}
+    for path in paths:
+        with suppress(FileNotFoundError):
+            found[path] = look(path)
+    return found
+
+
 def test_the_state_is_private_whatever_the_umask(exposed):
     exposed("wait", exposed.submit("--array", "0-1", "--", "true"))
     exposed.submit("--", *gated())
@@ -52,8 +61,9 @@ def test_the_state_is_private_whatever_the_umask(exposed):
         *(path for path in exposed.home.rglob("*") if not path.is_relative_to(exposed.home / "work")),
     ]
     assert any(path.is_socket() for path in paths)
-    assert [path for path in (*paths, exposed.home / "work") if stat.S_IMODE(path.lstat().st_mode) & 0o077] == []
-    descriptors = {os.readlink(path) for path in Path(f"/proc/{exposed.status()['pid']}/fd").iterdir() if path.exists()}
+    statuses = of_each(os.lstat, [*paths, exposed.home / "work"])
+    assert [path for path, status in statuses.items() if stat.S_IMODE(status.st_mode) & 0o077] == []
+    descriptors = set(of_each(os.readlink, Path(f"/proc/{exposed.status()['pid']}/fd").iterdir()).values())
     tables = [Path(f"/proc/net/{name}") for name in ("tcp", "tcp6")]
     ports = {
         f"socket:[{row.split()[9]}]" for table in tables if table.exists() for row in table.read_text().splitlines()

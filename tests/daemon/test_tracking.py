@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import time
 
 import pytest
 
@@ -78,16 +77,21 @@ def test_jobs_that_only_queue_cost_few_looks_however_many(user, slurm, tmp_path)
     looks = tmp_path / "looks"
     spy = (
         f"import os, sys; out = os.open('{looks}', os.O_WRONLY | os.O_CREAT)\n"
-        "sys.addaudithook(lambda name, _: name in ('open', 'os.listdir', 'os.scandir') and os.write(out, b'.'))"
+        "def spy(name, arguments):\n"
+        "    if name in ('open', 'os.listdir', 'os.scandir'):\n"
+        "        os.write(out, b'|' if str(arguments[0]).endswith('/bell') else b'.')\n"
+        "sys.addaudithook(spy)"
     )
     user.run_daemon(env=at_start(tmp_path, spy))
     jobs = user.api.submit_many([["true"]] * 600, directive="--hold")
-    user.reaches(jobs[-1], "queued", "Held")
-    before, began = looks.stat().st_size, time.monotonic()
-    until(lambda: looks.stat().st_size > before + 60)
-    time.sleep(3)
-    # A bound that a slow machine only makes easier to keep.
-    assert looks.stat().st_size - before < 60 * (time.monotonic() - began + 1)
+    until(lambda: all("Held" in (job["reason"] or "") for job in user.records()))
+    before = looks.stat().st_size
+
+    def between_listings_of_the_doorbell():
+        return [len(each) for each in looks.read_bytes()[before:].split(b"|")[1:-1]]
+
+    until(lambda: sum(map(bool, between_listings_of_the_doorbell())) >= 4)
+    assert max(between_listings_of_the_doorbell()) < len(jobs) / 4
     assert len(slurm.calls("sbatch")) <= 2
 
 
