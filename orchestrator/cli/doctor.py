@@ -7,11 +7,12 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import anyio
+from anyio.abc import TaskStatus
 
 from orchestrator import wrappers
 from orchestrator.backends.base import Backend
@@ -96,7 +97,7 @@ class Doctor:
             self._say("skip", "job", "until the faults above are mended")
             return
         async with anyio.create_task_group() as watchers:
-            watchers.start_soon(self._watch)
+            await watchers.start(self._watch)
             ran = await self._trial(self._job)
             watchers.cancel_scope.cancel()
         if ran:
@@ -104,9 +105,9 @@ class Doctor:
         else:
             self._say("skip", "cancel", "until a job runs")
 
-    async def _trial(self, check: Callable[[], Any]) -> bool:
+    async def _trial(self, check: Callable[[], Awaitable[bool]]) -> bool:
         try:
-            return bool(await check())
+            return await check()
         except OrchError as error:
             fix = "If the site demands a queue or an account, set it in the config, or try --queue and --account."
             return self._say("FAIL", check.__name__.lstrip("_"), str(error), fix)
@@ -232,9 +233,10 @@ class Doctor:
             finding = f"{where} is at least {max(ahead, behind):.0f} s {'ahead' if ahead > 0 else 'behind'}"
             self._say("FAIL", "clock", finding, "Run NTP on both machines. Until then, jobs' times will be off.")
 
-    async def _watch(self) -> None:
+    async def _watch(self, task_status: TaskStatus[None]) -> None:
         from watchfiles import Change, awatch
 
+        task_status.started()  # the watch is in place by the first pause
         try:
             async for changes in awatch(f"{self._work_root}/bell", watch_filter=None, step=5, force_polling=False):
                 self._created.update(os.path.basename(path) for change, path in changes if change is Change.added)

@@ -26,8 +26,13 @@ def next_attempt(user, slurm, job):
 
 
 def first_attempts(user):
-    """Each job's first cause, or its state if it has none. A mishap is tried again."""
-    return [r["cause"] or ("retried" if r["attempt"] > 1 else r["state"]) for r in user.records()]
+    """Waits for each job's first cause, or its last state if it has none. A mishap is tried again."""
+
+    def ends():
+        found = [r["cause"] or ("retried" if r["attempt"] > 1 else r["state"]) for r in user.records()]
+        return not {"queued", "running"} & set(found) and found
+
+    return until(ends)
 
 
 def test_a_job_that_is_killed_outright_fails_with_the_schedulers_reason(user, slurm):
@@ -45,7 +50,6 @@ def test_a_job_that_is_killed_outright_fails_with_the_schedulers_reason(user, sl
         kill_outright(started(job))
         job.account(*ending)
         job.forget()
-    until(lambda: "running" not in first_attempts(user))
     assert first_attempts(user) == list(endings.values())
 
 
@@ -57,7 +61,6 @@ def test_an_exit_of_0_after_the_schedulers_term_is_no_success(user, slurm):
         job.log(NOTICE.format(notice))
         process.terminate()
         assert process.wait() == 143
-    until(lambda: "running" not in first_attempts(user))
     assert first_attempts(user) == list(notices.values())
 
 

@@ -44,8 +44,11 @@ class Server:
         self.root = Path(tempfile.mkdtemp(prefix="orch-sshd-"))
         self.directory = self.root / "ssh"
         self.home = self.directory / "home"
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        # Bound but not listening, this keeps the port from others while sshd is stopped, and lets sshd have it.
+        self._reserved = socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        port = self._reserved.getsockname()[1]
         self._env = os.environ | {"TESTBED_DIR": str(self.root), "TESTBED_PORT": str(port - 10)}
         if slurm := os.environ.get("SLURM_CONF"):
             (self.root / "slurm").symlink_to(Path(slurm).parent)
@@ -114,10 +117,10 @@ class Server:
         if not (self.directory / "sshd.pid").exists():
             argv = ["/usr/sbin/sshd", "-f", self.directory / "sshd_config", "-E", self.directory / "sshd.log"]
             subprocess.run(argv, check=True)
-            until((self.directory / "sshd.pid").exists)
+            until(lambda: words_in(self.directory / "sshd.pid"))
 
     def close(self):
         subprocess.run([TESTBED, "down", "ssh"], env=self._env, check=True)
-        self._down.close()
-        self._mute.close()
+        for held in (self._reserved, self._down, self._mute):
+            held.close()
         shutil.rmtree(self.root)

@@ -10,7 +10,6 @@ pytestmark = pytest.mark.needs("ssh")
 
 
 def test_commands_that_start_together_share_one_login(user, sshd):
-    """F46."""
     logins = sshd.logins
     commands = [user.spawn("init", "--print", "--hosts", "node1", "--ssh-config", sshd.config) for _ in range(12)]
     assert all("\nslots = " in command.communicate()[0] for command in commands)

@@ -22,7 +22,6 @@ def host_of(record):
 
 
 def test_200_jobs_at_once_share_a_login_for_each_host_and_few_descriptors(user, over_ssh, sshd):
-    """F46, F52."""
     over_ssh(hosts=["node1", "node2"], slots=100)
     os.mkfifo(user.cwd / "gate")
     gate = os.open(user.cwd / "gate", os.O_RDWR)
@@ -63,19 +62,20 @@ def test_no_job_is_lost_or_run_twice_when_sshd_stops(user, over_ssh, sshd, far, 
     scripts = [
         f"echo {n} >>{ran}; {held_until(far / 'gate') if n < 6 else ':'}; echo said {n}" for n in range(OUTAGE_JOBS)
     ]
+    first = user.submit("--shell", scripts.pop(0))  # by itself, so that its host has surely answered for it
     (user.cwd / "jobs.jsonl").write_text("".join(json.dumps({"command": ["sh", "-c", s]}) + "\n" for s in scripts))
     submitting = user.spawn("submit", "--file", "jobs.jsonl")
     until(lambda: len(ran.read_text().split()) >= 8)
     sshd.stop()
     jobs = submitting.communicate()[0].split()
-    told(user, jobs[0], "cannot be reached")
+    told(user, first, "cannot be reached")
     (far / "gate").touch()
     time.sleep(OUTAGE_S)
     assert not user.records("--state", "failed")
     sshd.start()
-    user("wait", "--timeout", "120s", *jobs)
+    user("wait", "--timeout", "120s", first, *jobs)
     assert sorted(map(int, ran.read_text().split())) == list(range(OUTAGE_JOBS))
-    assert user("logs", jobs[0]).stdout == "said 0\n"
+    assert user("logs", first).stdout == "said 0\n"
 
 
 def test_dead_hosts_are_passed_over(user, over_ssh, sshd):
@@ -102,6 +102,7 @@ def test_a_packed_sweep_passes_over_a_dead_host_and_outlives_its_connections(use
     script = f"echo {{index}} >>{far}/ran; [ {{index}} -gt 1 ] || {held_until(far / 'gate')}"
     sweep = user.submit("--array", "0-19", "--pack", "2", "--lanes", "1", "--shell", script)
     until(lambda: len(words_in(far / "ran")) == 2)
+    until(lambda: all(user.show(allocation)["native_id"] for allocation in "23"))
     sshd.drop_connections()
     (far / "gate").touch()
     assert user.finished(sweep)["state"] == "succeeded"
@@ -111,7 +112,6 @@ def test_a_packed_sweep_passes_over_a_dead_host_and_outlives_its_connections(use
 
 
 def test_a_job_whose_start_is_never_answered_is_found_again(user, over_ssh, sshd):
-    """F46."""
     over_ssh(hosts=["node1"])
     # The first call loses all its output.
     (sshd.home / ".bashrc").write_text(f"mkdir {user.cwd}/cut 2>/dev/null && exec >/dev/null\n")
@@ -123,7 +123,6 @@ def test_a_job_whose_start_is_never_answered_is_found_again(user, over_ssh, sshd
 
 
 def test_cancel_ends_a_command_that_ignores_term_and_its_children(user, over_ssh):
-    """F49."""
     over_ssh(hosts=["node1"])
     job = user.submit("--shell", "trap '' TERM; sleep 170 & echo $$ $! >pids; wait")
     pids = until(lambda: words_in(user.cwd / "pids"))
@@ -135,7 +134,6 @@ def test_cancel_ends_a_command_that_ignores_term_and_its_children(user, over_ssh
 
 
 def test_a_killed_job_file_takes_its_command_along_whatever_its_markers_say(user, over_ssh):
-    """F50."""
     over_ssh(hosts=["node1"])
     job = user.submit("--shell", "setsid sleep 170 & echo $! >pid; wait")
     (pid,) = until(lambda: words_in(user.cwd / "pid"))
@@ -150,7 +148,6 @@ def test_a_killed_job_file_takes_its_command_along_whatever_its_markers_say(user
 
 
 def test_ctrl_c_stops_a_sweep_with_submissions_under_way(user, over_ssh):
-    """F51."""
     over_ssh(hosts=["node1", "node2"], slots=15)
     running = user.spawn("run", "--array", "1-100", "--shell", "echo $$ >>pids; exec sleep 170")
     until((user.cwd / "pids").exists)
