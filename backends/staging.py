@@ -1,5 +1,6 @@
 """What crosses to a host that does not share our file system, and where it lies there."""
 
+import errno
 import io
 import os
 import stat
@@ -116,6 +117,8 @@ def pack(plan: Plan, layout: Layout, sink: IO[bytes]) -> None:
         with tarfile.open(fileobj=sink, mode="w", format=tarfile.GNU_FORMAT) as archive:
             _Packer(plan, layout, archive).add_all()
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # of the sink: no fault of the job's, and it may pass
+            raise
         raise OrchError(f"Its input cannot be sent: {describe(error)}.") from None
 
 

@@ -1,4 +1,4 @@
-"""Reports that a host gives only by bad luck."""
+"""What a transfer meets only by bad luck."""
 
 import io
 import tarfile
@@ -8,16 +8,21 @@ import pytest
 
 from orchestrator.backends import landing
 from orchestrator.backends.dialect import UnreachableError
-from orchestrator.backends.staging import Plan, Slot
+from orchestrator.backends.staging import Layout, Plan, Slot, pack
+from orchestrator.core.profile import Profile
+from orchestrator.store.home import Home
+
+
+def plan(directory, attempt=1):
+    slot = Slot(1, 0, attempt, f"{directory}/task", "log", str(directory), (), ())
+    launch = {"directory": str(directory), "files": (), "workspaces": (), "portal": False, "umask": 0o22}
+    return Plan(token="t", host=None, made_at=0, slots=(slot,), **launch)
 
 
 def land(directory, attempt, text):
-    slot = Slot(1, 0, attempt, f"{directory}/task", "log", str(directory), (), ())
-    launch = {"directory": str(directory), "files": (), "workspaces": (), "portal": False, "umask": 0o22}
-    news = landing.Landing(Plan(token="t", host=None, made_at=0, slots=(slot,), **launch), {})
     with tempfile.TemporaryFile(buffering=0) as report:
         report.write(text)
-        landing.land(report, "cut", [news])
+        landing.land(report, "cut", [landing.Landing(plan(directory, attempt), {})])
 
 
 def test_a_task_that_starts_while_the_host_reports_gets_its_logs_ready(tmp_path):
@@ -34,3 +39,9 @@ def test_a_task_that_starts_while_the_host_reports_gets_its_logs_ready(tmp_path)
 def test_a_report_that_a_full_disk_left_empty_is_an_outage(tmp_path):
     with pytest.raises(UnreachableError):
         land(tmp_path, 1, b"")
+
+
+def test_a_full_disk_here_is_no_reason_to_refuse_a_job(tmp_path):
+    layout = Layout(Profile(name="it", type="ssh", remote_root="/far"), Home(tmp_path / "home"))
+    with open("/dev/full", "wb", buffering=0) as sink, pytest.raises(OSError, match="No space"):
+        pack(plan(tmp_path), layout, sink)
