@@ -159,7 +159,7 @@ def main() -> None:
             os.chdir(directory)
             Path("config.toml").write_text("[backends.local]\nslots = 4\n")
             os.environ.update(ORCH_HOME=f"{directory}/home", ORCH_CONFIG=f"{directory}/config.toml", TERM="xterm")
-            os.environ["ORCH_BACKEND"] = "local"
+            os.environ.update(ORCH_BACKEND="local", PYTHONUNBUFFERED="")
             columns.append(column(count, is_sweep, arguments.only, cpu=arguments.cpu))
     print(f"| Call | {' | '.join(heading for heading, _, _ in HOMES)} |\n|---|{'---:|' * len(HOMES)}")
     for label in columns[0]:

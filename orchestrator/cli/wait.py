@@ -35,16 +35,14 @@ class Progress:
 
     def __init__(self, targets: Sequence[Target]) -> None:
         self._targets = targets
-        self._total = sum(target.bounds[1] - target.bounds[0] for target in targets)
+        self._total = self._count(*State)
         self._live = terminal.takes_escapes(sys.stderr)
         self._began = self._drawn = time.monotonic()
         self._ended_before = self._count(*FINAL)
         self._visible = False
 
     def _count(self, *states: State) -> int:
-        return sum(
-            target.ledger.count(*states) if target.is_sweep else target.state in states for target in self._targets
-        )
+        return sum(target.count(*states) for target in self._targets)
 
     def update(self, *, last: bool = False) -> None:
         now = time.monotonic()

@@ -21,7 +21,7 @@ def started_attempts(task: Task) -> list[int]:
 
 
 def last_started_attempt(target: Target) -> int | None:
-    return max(started_attempts(target.ledger.task(target.position or 0)), default=None)
+    return max(started_attempts(target.task), default=None)
 
 
 class Output:
@@ -82,7 +82,7 @@ def follow(
     """Until the task has ended. It begins with the latest attempt, or `from_first`."""
     output = None
     for _ in session.follow([target], beat=0.05):
-        if not (started := started_attempts(target.ledger.task(target.position or 0))):
+        if not (started := started_attempts(target.task)):
             continue
         output = output or Output(target, started[0 if from_first else -1], streams)
         for attempt in started:

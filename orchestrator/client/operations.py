@@ -7,17 +7,18 @@ import math
 import os
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from orchestrator.client import event_stream, intake, logs
 from orchestrator.client import retry as retrying
 from orchestrator.client.link import Link
 from orchestrator.client.options import RECIPE_KEYS, Options, flag
-from orchestrator.client.records import Record, of_task, record, task_records
+from orchestrator.client.records import Record, of_task, record
 from orchestrator.client.references import Target
 from orchestrator.client.session import CANCEL_PATIENCE_S, Session, is_over, refusal
 from orchestrator.core.errors import OrchError, UsageError, suggest
+from orchestrator.core.job import Task
 from orchestrator.core.states import FINAL, Cause, State
 from orchestrator.store import markers
 from orchestrator.store.events import Event
@@ -131,10 +132,7 @@ def tasks(session: Session, sweep: JobRef, *, state: Texts | None = None) -> Ste
     """A sweep's tasks, in their order."""
     states = [State(name) for name in _known(state, State, "state")] or list(State)
     target = _current(session, sweep)
-    if target.is_sweep:
-        yield from _batches(task_records(target.ledger, states))
-    elif target.state in states:
-        yield [record(target)]
+    yield from _batches(of_task(target.ledger, position, task) for position, task in target.tasks(states))
 
 
 def wait(session: Session, job: JobRef, *, timeout: float | None = None) -> Steps[Record]:
@@ -158,14 +156,15 @@ def as_completed(session: Session, jobs: JobRefs, *, timeout: float | None = Non
     sweeps = [target.ledger for target in named if target.is_sweep]
     given = {ledger.job.id: bytearray(len(ledger.codes)) for ledger in sweeps}
     targets = [target for target in named if target.is_sweep or target.ledger.job.id not in given]
-    ended = [(ledger, *run) for ledger in sweeps for run in ledger.runs(codes_of(FINAL))]
+    earlier = ((ledger, *run) for ledger in sweeps for run in ledger.runs(codes_of(FINAL)))
+    ended: list[tuple[Ledger, int, int, Task]] = []
 
     def observe(ledger: Ledger, change: Change) -> None:
         if (task := change.entry.task) and task.state in FINAL:
             ended.append((ledger, change.entry.first, change.entry.first + change.entry.count, task))
 
     def ended_tasks() -> Iterator[Record]:
-        for ledger, first, stop, task in ended:
+        for ledger, first, stop, task in chain(earlier, ended):
             for position in range(first, stop):
                 if not given[ledger.job.id][position]:
                     given[ledger.job.id][position] = True

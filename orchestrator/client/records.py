@@ -57,8 +57,7 @@ class Record(Struct, frozen=True, kw_only=True, gc=False):
 def record(target: Target) -> Record:
     if target.is_sweep:
         return _of_sweep(target.ledger)
-    position = target.position or 0
-    return of_task(target.ledger, position, target.ledger.task(position))
+    return of_task(target.ledger, target.position or 0, target.task)
 
 
 def task_records(ledger: Ledger, states: Collection[State] = tuple(State)) -> Iterator[Record]:
@@ -133,11 +132,12 @@ def _of_sweep(ledger: Ledger) -> Record:
     failure = example(State.FAILED)
     reason = None
     if state is State.FAILED and failure:
-        reason = f"{ledger.count(State.FAILED)} of {job.size} tasks failed. The first, {failure.id}: {failure.reason}"
+        reason = f"{ledger.count(State.FAILED):,} of {job.size:,} tasks failed."
+        reason += f" The first, {failure.id}: {failure.reason}"
     elif was_skipped(ledger):
         reason = "All its tasks were skipped: earlier tasks made their outputs."
     elif state is State.CANCELLED:
-        reason = f"{ledger.count(State.CANCELLED)} of {job.size} tasks were cancelled."
+        reason = f"{ledger.count(State.CANCELLED):,} of {job.size:,} tasks were cancelled."
     elif state is State.QUEUED and (allocation := next(allocations(ledger), None)):
         reason = f"Allocation {allocation.job.id}: {record(Target(allocation)).reason or 'It is starting.'}"
     elif waiting := example(State.QUEUED) if state is State.QUEUED else example(State.WAITING):

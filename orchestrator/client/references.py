@@ -38,6 +38,15 @@ class Target(Struct, frozen=True):
     def bounds(self) -> tuple[int, int]:
         return (0, len(self.ledger.codes)) if self.position is None else (self.position, self.position + 1)
 
+    @property
+    def task(self) -> Task:
+        """Not for a sweep as a whole."""
+        return self.ledger.task(self.position or 0)
+
+    def count(self, *states: State) -> int:
+        """How many of its tasks are in these."""
+        return self.ledger.count(*states) if self.is_sweep else int(self.state in states)
+
     def tasks(self, states: Collection[State] = tuple(State)) -> Iterator[tuple[int, Task]]:
         """Those in `states`, in order, each with its position."""
         for first, stop, task in self.ledger.runs(codes_of(states), *self.bounds):

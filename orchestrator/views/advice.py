@@ -38,7 +38,7 @@ def next_steps(target: Target, failed: failures.Failures | None = None) -> list[
 
 
 def _for_task(target: Target) -> Iterator[Step]:
-    task = target.ledger.task(target.position or 0)
+    task = target.task
     if task.state is State.FAILED:
         if task.started_at and task.cause in (Cause.EXIT, Cause.SIGNAL, Cause.MISSING_OUTPUT):
             yield Step("Read all its output", f"orch logs {target.id}")

@@ -84,7 +84,7 @@ def _facts(target: Target, record: records.Record) -> Section:
 
 
 def _stderr(target: Target) -> list[Section]:
-    task = target.ledger.task(target.position or 0)
+    task = target.task
     attempt = next((each for each in (task, *reversed(task.past)) if each.started_at), None)
     if not attempt:
         return []

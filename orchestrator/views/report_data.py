@@ -127,9 +127,7 @@ def _groups(targets: Sequence[Target]) -> list[Group]:
         groups.insert(0, Group(name="earlier jobs", targets=rest, is_mixed=True))
     for group in groups:
         for target in group.targets:
-            group.counts.update(
-                {each: target.ledger.count(each) for each in State} if target.is_sweep else [target.state]
-            )
+            group.counts.update({each: target.count(each) for each in State} if target.is_sweep else [target.state])
     return groups
 
 
@@ -139,7 +137,7 @@ def _tasks(group: Group) -> Iterator[tuple[int, Target, Task, float]]:
     for target in group.targets:
         ledger = target.ledger
         if not target.is_sweep:
-            yield before, target, ledger.task(target.position or 0), 1
+            yield before, target, target.task, 1
         for state in State if target.is_sweep else ():
             weight = max(1, ledger.count(state) / RECORDS)
             for position, task in sampling.tasks(ledger, [state], RECORDS):
@@ -195,7 +193,7 @@ class Survey:
     def _end_of(self, target: Target) -> float:
         if target.state not in FINAL:
             return self.now
-        own = None if target.is_sweep else target.ledger.task(target.position or 0).ended_at
+        own = None if target.is_sweep else target.task.ended_at
         return own or target.ledger.changed_at
 
     def _lanes_for(self, group: Group) -> list[Lane]:

@@ -144,7 +144,7 @@ def _step(group: Group, failed: failures.Failures, cause: failures.Group, exampl
 
 def _failure(group: Group, failed: failures.Failures, cause: failures.Group) -> Element:
     example, share = group.failed_tasks[cause.messages[0].example], cause.count / cause.logs_read
-    task = example.ledger.task(example.position or 0)
+    task = example.task
     messages = (
         (
             f"{'~' * (share > 1)}{round(each.count * share):,}",

@@ -34,13 +34,13 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style, no_wrap=True, end="")
 
 
-def _fitted(text: Text, width: int) -> Text:
+def fitted(text: Text, width: int) -> Text:
     text.truncate(max(1, width), overflow="ellipsis", pad=True)
     return text
 
 
 def apart(left: Text, right: Text, width: int) -> Text:
-    return Text.assemble(_fitted(left, width - right.cell_len - 1), " ", right)
+    return Text.assemble(fitted(left, width - right.cell_len - 1), " ", right)
 
 
 def rule(title: str, width: int) -> Text:
@@ -128,7 +128,7 @@ def _elapsed(target: Target, now: float) -> Text:
     if target.is_sweep:
         started, ended = ledger.started_at, ledger.changed_at
     else:
-        task = ledger.task(target.position or 0)
+        task = target.task
         started, ended = task.started_at, task.ended_at or now
     if target.state in FINAL:
         return plain(brief(ended - started) if started else "")
@@ -151,10 +151,10 @@ class Table:
         identity, name, state, fate, elapsed = cells
         identity.align("right", self._id)
         elapsed.align("right", _TIME_WIDTH)
-        head = Text.assemble(" ", identity, "  ", _fitted(name, self._name) if self._name else "")
+        head = Text.assemble(" ", identity, "  ", fitted(name, self._name) if self._name else "")
         if chosen:
             head.stylize("reverse bold")
-        return Text(" ").join((head, _fitted(state, _STATE_WIDTH), _fitted(fate, self._fate), elapsed))
+        return Text(" ").join((head, fitted(state, _STATE_WIDTH), fitted(fate, self._fate), elapsed))
 
     def heading(self) -> Text:
         name = " ".join(self._sweep.job.columns).upper() if self._sweep else "NAME"

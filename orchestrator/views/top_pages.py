@@ -18,7 +18,7 @@ from orchestrator.store import markers
 from orchestrator.store.ledger import codes_of
 from orchestrator.views.explanation import command_line, explain
 from orchestrator.views.failures import output_tail
-from orchestrator.views.top_lines import plain, rule, wrapped
+from orchestrator.views.top_lines import fitted, plain, rule, wrapped
 
 PAGE_BYTES = 2**17
 _PANE_BYTES = 2**13
@@ -44,7 +44,7 @@ def log_tails(target: Target, width: int, height: int) -> list[Text]:
 def pane(target: Target, width: int, height: int) -> list[Text]:
     ledger, job, result = target.ledger, target.ledger.job, record(target)
     lines = [rule(" ".join(filter(None, (target.id, job.name, f"on {result.backend}", result.native_id))), width)]
-    lines.append(Text.assemble((" $ ", "dim"), plain(command_line(target)[: 2 * width])))
+    lines.append(fitted(Text.assemble((" $ ", "dim"), plain(command_line(target)[: 2 * width])), width))
     if result.reason:
         lines += wrapped([plain(f" {result.reason[: 3 * width]}")], width)[:2]
     if target.is_sweep:

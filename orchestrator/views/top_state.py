@@ -221,13 +221,9 @@ class Dashboard:
 
 
 def unended(target: Target) -> int:
-    return _count(target, *set(State) - FINAL)
+    return target.count(*set(State) - FINAL)
 
 
 def unhappy(target: Target) -> int:
     """How many tasks a retry would run."""
-    return _count(target, State.FAILED, State.CANCELLED)
-
-
-def _count(target: Target, *states: State) -> int:
-    return target.ledger.count(*states) if target.is_sweep else int(target.state in states)
+    return target.count(State.FAILED, State.CANCELLED)

@@ -67,10 +67,8 @@ def reading(ledger: Ledger, task: Task) -> Reading:
 def measure(target: Target, *, records: int | None = sampling.RECORDS) -> Usage:
     """Of the tasks that have ended, or of a fair sample of them."""
     ledger = target.ledger
-    if target.is_sweep:
-        ended, chosen = ledger.count(*FINAL), sampling.tasks(ledger, FINAL, records)
-    else:
-        ended, chosen = int(target.state in FINAL), target.tasks(FINAL)
+    ended = target.count(*FINAL)
+    chosen = sampling.tasks(ledger, FINAL, records) if target.is_sweep else target.tasks(FINAL)
     ran = (reading(ledger, task) for _, task in chosen if task.started_at)
     return of_readings(ran, ledger.recipe, ended=ended, read=min(ended, records or ended))
 

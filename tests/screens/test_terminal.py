@@ -1,6 +1,8 @@
 """`orch top` in a real pseudo-terminal."""
 
+import os
 import re
+import shlex
 
 import pytest
 
@@ -41,6 +43,19 @@ def test_it_ends_when_its_terminal_goes(user):
         terminal.sees("There are no jobs yet")
         terminal.hang_up()
         assert terminal.process.wait(90) != 0
+
+
+@pytest.mark.needs("ssh")
+def test_it_works_over_ssh_with_no_locale(user):
+    history.big_sweep(Home(user.home), 2000)
+    top = shlex.join(["env", "-u", "LANG", "-u", "LC_ALL", f"ORCH_HOME={user.home}", str(ORCH), "top"])
+    with Terminal(user, ["ssh", "-F", os.environ["TESTBED_SSH_CONFIG"], "-t", "node1", top]) as terminal:
+        terminal.sees("■x 2,000/2,000")
+        terminal.type("\r\x1b[F")
+        terminal.sees("S001999")
+        terminal.type("q")
+        terminal.read()
+        assert terminal.process.wait(90) == 0
 
 
 def test_without_a_terminal_it_says_what_to_use(user):
