@@ -4,7 +4,6 @@
 # are called through `command -p`, because PATH is the job's.
 
 o_child='' o_ticker='' o_stop='' o_signalled='' o_quick=''
-o_make_ahead=1
 
 # o_claim_slot SLOT: fails if anybody has claimed the slot before, or its directory is gone.
 o_claim_slot() {
@@ -31,18 +30,6 @@ o_clear() {
 # The doorbell may be out of the node's sight.
 o_ring() { true 2>/dev/null >"$o_bell/$o_job.${2:-$o_position}.$o_attempt.$1" || true; }
 
-o_put_aside_last_attempt() {
-  [ -f "$o_workspace/.attempts/current" ] && read -r o_last <"$o_workspace/.attempts/current" || o_last=1
-  (
-    cd "$o_workspace" && command -p mkdir -p ".attempts/$o_last" || exit
-    for o_name in .stdout .stderr .app_wrapper_started .app_wrapper_exit_code .app_wrapper_ended .app_started \
-      .app-start .app_ended .app-end; do
-      [ ! -e "$o_name" ] || command -p mv -f "$o_name" ".attempts/$o_last/"
-    done
-    echo "$o_attempt" >.attempts/current
-  )
-}
-
 # o_persist FUNCTION: a disk that is full for a minute should not cost an attempt.
 o_persist() {
   o_tries=0
@@ -65,9 +52,11 @@ o_record_end() {
 }
 
 o_start() {
-  [ -d "$o_workspace" ] || o_make_workspaces
+  [ -z "$o_sweep_root" ] || [ -d "$o_workspace" ] || o_make_workspaces "$o_slot" "$o_make_ahead"
   [ "$o_attempt" -eq 1 ] || o_put_aside_last_attempt
-  for o_name in .app_wrapper_started .stdout .stderr; do o_clear "$o_workspace/$o_name"; done
+  if [ -z "$o_sweep_root" ] || [ "$o_attempt" -gt 1 ]; then # else nothing has run there
+    for o_name in .app_wrapper_started .stdout .stderr; do o_clear "$o_workspace/$o_name"; done
+  fi
   # An attempt that cannot be recorded must not run.
   true >"$o_workspace/.app_wrapper_started" && o_persist o_record_start || return
   [ -n "$o_quick" ] || o_ring started
@@ -83,20 +72,22 @@ o_command() {
   export SHLVL=1 # or bash, seeing SSH_CLIENT, takes itself for sshd's child and reads ~/.bashrc
   cd -- "$o_cwd" || exit 1
   [ -z "$o_file_blocks" ] || ulimit -f "$o_file_blocks" || exit 1
-  if [ -n "$o_setup" ]; then
-    export ORCH_SETUP="$o_setup" ORCH_CWD="$o_cwd" ORCH_PENDING="$o_claim.pending"
-    o_clear "$ORCH_PENDING"
-    echo >"$ORCH_PENDING" || exit 1
-    exec 9>&1 >&2 # a login's greeting is not the command's output
-    # shellcheck disable=SC2016
-    set -- -c 'eval "$ORCH_SETUP"' orch-setup "$@"
-    if command -v bash >/dev/null; then set -- bash -l "$@"; else set -- /bin/sh "$@"; fi
-  fi
+  [ -z "$o_setup" ] || o_exec_through_setup "$@"
+  o_exec "$@"
+}
+
+o_exec() {
   # With a directory on PATH that cannot be read, exec would call a missing program forbidden.
   case $1 in */*) ;; *) command -v -- "$1" >/dev/null || o_not_found "$1" ;; esac
-  # The shell starts a background command deaf to INT and QUIT, and only env can undo that.
-  case $1 in *=*) ;; *) [ -z "$o_reset" ] || exec /usr/bin/env --default-signal=INT,QUIT -- "$@" ;; esac
+  case $1 in *=*) ;; *) [ -z "$o_reset" ] || o_exec_through_env "$@" ;; esac
   exec "$@"
+}
+
+# The shell starts a background command deaf to INT and QUIT, and only env can undo that. It has no need of a locale.
+o_exec_through_env() {
+  if [ -n "${LC_ALL+set}" ]; then set -- -- "LC_ALL=$LC_ALL" "$@"; else set -- -u LC_ALL -- "$@"; fi
+  export LC_ALL=C
+  exec /usr/bin/env --default-signal=INT,QUIT "$@"
 }
 
 # When a trapped signal and a child's end coincide, bash's `wait` forgets the child's code, and then waits for ever. So
@@ -138,16 +129,8 @@ o_wait() {
 
 o_made_output() { case $o_creates in /*) [ -e "$o_creates" ] ;; *) [ -e "$o_cwd/$o_creates" ] ;; esac }
 
-# A login's startup file, or a setup step, can end or replace its shell with code 0.
-o_check_setup() {
-  [ -n "$o_setup" ] && [ "$o_why" = exit ] && [ -s "$o_claim.pending" ] || return 0
-  [ "$o_code" -ne 0 ] || o_code=1
-  [ -f "$o_workspace/.stderr" ] && [ ! -h "$o_workspace/.stderr" ] || return 0
-  echo 'orch: the login shell, the prologue or --setup failed; the command was not run' >>"$o_workspace/.stderr"
-}
-
 o_finish() {
-  o_check_setup
+  [ -z "$o_setup" ] || o_check_setup
   # What a failed attempt leaves running would meet its retry.
   [ "$o_code$o_why" = 0exit ] || o_signal_all KILL
   o_child=
@@ -195,8 +178,15 @@ o_prepare() {
   trap 'o_signalled=tick' ALRM
 }
 
+# The tasks of an array ask once for each node.
 o_probe_env() {
-  if [ -z "$o_reset" ] && /usr/bin/env --default-signal=INT --version >/dev/null 2>&1; then o_reset=yes; fi
+  o_name=${o_blocks:+${o_claims}env.$o_node}
+  if [ -n "$o_reset" ] || [ -e "$o_name" ]; then
+    o_reset=yes
+  elif LC_ALL=C /usr/bin/env --default-signal=INT --version >/dev/null 2>&1; then
+    o_reset=yes
+    [ -z "$o_name" ] || true 2>/dev/null >"$o_name"
+  fi
 }
 
 # o_main SLOT: the whole life of a job file that runs one task.
@@ -220,18 +210,3 @@ o_task() {
   fi
   "o_task_$(($1 % o_block_size))"
 }
-
-# Makes the workspaces of this task of a sweep and of the next few, so that quick tasks share one mkdir.
-o_make_workspaces() (
-  o_list=''
-  # shellcheck disable=SC2317,SC2329 # The tasks' functions call it.
-  o_sweep_task() { o_list="$o_list $(($1 / 1000))/$2"; }
-  [ -n "$o_sweep_root" ] && cd "$o_sweep_root" || exit
-  o_next=$o_slot
-  while [ "$o_next" -lt $((o_slot + o_make_ahead)) ] && [ "$o_next" -lt "$o_size" ]; do
-    o_task "$o_next"
-    o_next=$((o_next + 1))
-  done
-  # shellcheck disable=SC2086 # Only digits and slashes.
-  command -p mkdir -p $o_list
-)

@@ -21,7 +21,7 @@ o_share_gpus() {
 
 # Without a time limit, a task is expected to take as long as the longest so far.
 o_next_task_fits() {
-  [ -n "$o_pack_time" ] && [ "$o_done" -gt 0 ] || return 0
+  [ -n "$o_pack_time" ] && { [ "$o_done" -gt 0 ] || [ "$o_life" -gt 1 ]; } || return 0
   [ $((o_now - o_opened + (${o_time:-0} ? ${o_time:-0} * 100 : o_longest) + 100)) -lt $((o_pack_time * 100)) ]
 }
 
@@ -41,8 +41,10 @@ o_tell_all() {
 o_after_task() {
   o_clock
   o_took=$((o_now - o_began)) o_began=$o_now o_done=$((o_done + 1)) o_news=$o_news,$o_position o_quick=''
-  o_longest=$((o_took > o_longest ? o_took : o_longest)) o_make_ahead=$((o_done < 100 ? o_done : 100))
-  [ "$o_took" -ge 10 ] || o_quick=yes
+  o_longest=$((o_took > o_longest ? o_took : o_longest)) o_make_ahead=1
+  [ "$o_took" -ge 10 ] || o_quick=yes o_make_ahead=$((100 - (o_next % 100)))
+  # One lane makes the next hundred in good time, or every lane would.
+  [ -z "$o_quick" ] || [ $((o_slot % 100)) -ne 50 ] || o_make_workspaces $((o_slot + 50)) 100
   [ $((o_now - o_rung)) -lt 20 ] && [ -n "$o_quick" ] && [ "${#o_news}" -lt 200 ] || o_tell_ends
 }
 
@@ -85,17 +87,17 @@ o_can_create() { true 2>/dev/null >"${o_claims}probe.$o_native.$o_lane"; }
 # A lane that was killed is replaced. Its task is tried again once the allocation is over.
 o_keep_lane() {
   trap 'o_stop=yes' TERM INT HUP
-  for _ in 1 2 3 4 5; do
-    ORCH_LANE=$o_mark.$o_native.$1 /bin/sh "$0" "$1" "$o_opened"
+  for o_life in 1 2 3 4 5; do
+    ORCH_LANE=$o_mark.$o_native.$1 /bin/sh "$0" "$1" "$o_opened" "$o_life"
     [ $? -gt 128 ] && [ -z "$o_stop" ] || return 0
     # The dead lane's command may live on, in the way of the next task.
     (o_slot=$o_mark.$o_native.$1 o_mark=ORCH_LANE && o_signal_all KILL)
   done
 }
 
-# Without arguments it is the allocation. With its number and the allocation's start, it is a lane.
+# Without arguments it is the allocation. With its number, the allocation's start and its life's number, it is a lane.
 o_pack() {
-  o_lane=${1-} o_opened=${2-} o_native=$ORCH_JOB_ID
+  o_lane=${1-} o_opened=${2-} o_life=${3-} o_native=$ORCH_JOB_ID
   if [ -n "$o_lane" ]; then
     o_work
     exit 0

@@ -25,7 +25,7 @@ o_stop_ticker() { [ -z "$o_ticker" ] || kill -s KILL "$o_ticker" 2>/dev/null; }
 
 o_begin_watch() {
   o_warned=0 o_peak_kib=0 o_elapsed=0 o_ticks=0 o_next_sample=1 o_kill_at='' o_heard='' o_sent=''
-  [ -n "$o_time$o_memory_kib$o_scheduled$o_lane" ] || return 0
+  [ -n "$o_watched" ] || return 0
   [ -n "$o_lane" ] && [ -z "$o_time" ] || o_clock # a lane has just read it
   o_start_ticker
 }
@@ -60,29 +60,6 @@ o_command_pid() {
 o_forward() {
   o_signalled=${o_signalled:-yes} o_heard=$1
   [ -z "$o_child" ] || kill -s "$1" "$(o_command_pid)" 2>/dev/null
-}
-
-# A shell around the program would die of the warning, so it goes to the outermost processes that have a handler.
-# Those outside the family get it from their launcher.
-o_warn() {
-  o_warned=1 o_pid=$(o_command_pid)
-  o_listeners=$(o_processes | command -p awk -v root="$o_pid" -v bit=$((o_warn_number - 1)) '
-    function has(mask) {
-      return int((index("0123456789abcdef", substr(mask, length(mask) - int(bit / 4), 1)) - 1) / 2 ^ (bit % 4)) % 2
-    }
-    {
-      pid = $1; file = "/proc/" pid "/status"
-      while ((getline <file) > 0) if ($1 == "PPid:") parent[pid] = $2; else if ($1 == "SigCgt:" && has($2)) listens[pid]
-      close(file)
-    }
-    END {
-      for (pid in listens) {
-        for (up = pid; up != root && up in parent && !(parent[up] in listens); ) up = parent[up]
-        if (up == root) print pid
-      }
-    }')
-  # shellcheck disable=SC2086 # Only numbers.
-  kill -s "$o_warn_signal" ${o_listeners:-$o_pid} 2>/dev/null
 }
 
 # Some schedulers end a job with a signal that anybody may send. Only they can say whether they did.
@@ -120,30 +97,8 @@ o_tick() {
   [ ! -e "$o_claim.stop" ] || o_end_command stopped TERM 3
   if [ -n "$o_warn_at" ] && [ "$o_warned" = 0 ] && [ "$o_elapsed" -ge $((o_warn_at * 100)) ]; then o_warn; fi
   if [ -n "$o_time" ] && [ "$o_elapsed" -ge $((o_time * 100)) ]; then o_end_command timeout TERM 6; fi
-  [ "$o_elapsed" -ge 50 ] || return 0 # a lane's tick may come just after a task's start
+  [ -n "$o_watched" ] && [ "$o_elapsed" -ge 50 ] || return 0 # a lane's tick may come just after a task's start
   if [ -n "$o_memory_kib" ] || [ "$o_ticks" -ge "$o_next_sample" ]; then o_sample_memory; fi
-}
-
-o_sample_memory() {
-  o_next_sample=$((o_ticks < 30 ? o_ticks * 2 : o_ticks + 30))
-  # RSS counts a shared page once for each process. Before that gets a job killed, the exact figure is read.
-  # The second figure is the most that any one process has held, which may have been between two samples.
-  o_used=$(o_processes | command -p awk -v limit="${o_memory_kib:-0}" '
-    {
-      rss[$1] = $2; sum += $2; file = "/proc/" $1 "/status"
-      while ((getline <file) > 0) if ($1 == "VmHWM:" && $2 > most) most = $2
-      close(file)
-    }
-    END {
-      if (limit && sum > limit) for (pid in rss) {
-        file = "/proc/" pid "/smaps_rollup"
-        while ((getline <file) > 0) if ($1 == "Pss:") sum += $2 - rss[pid]
-        close(file)
-      }
-      printf "%.0f %.0f\n", sum, most
-    }')
-  for o_value in $o_used; do [ "$o_value" -le "$o_peak_kib" ] || o_peak_kib=$o_value; done
-  if [ -n "$o_memory_kib" ] && [ -n "$o_used" ] && [ "${o_used% *}" -gt "$o_memory_kib" ]; then o_end_command out_of_memory KILL 1; fi
 }
 
 o_find_cgroup() {

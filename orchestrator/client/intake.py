@@ -1,8 +1,8 @@
 """From options to jobs on record. Everything is checked before anything is stored."""
 
-import hashlib
 import os
 import time
+from _blake2 import blake2b  # hashlib would load OpenSSL, for a thirtieth of a submit's time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -38,7 +38,7 @@ class Draft(Struct, frozen=True):
 
 
 def _digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=8).hexdigest()
+    return blake2b(data, digest_size=8).hexdigest()
 
 
 def _umask() -> int:

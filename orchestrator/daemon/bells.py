@@ -20,6 +20,7 @@ IDLE_POLL_S = 0.5  # while nothing runs
 WATCH_BUDGET = 256  # workspaces
 _RING = re.compile(r"(\d{1,18})(?:\.(\d{1,9}(?:,\d{1,9})*)\.\d+\.(started|ended))?")
 _HOT_S = 5
+_CROWD = 16
 # watchfiles wakes once a step, whether or not anything happens. The short step costs about 2% of a core.
 _SHORT_STEP_MS, _LONG_STEP_MS = 2, 40
 _SHORT_STEPS_FOR_S = 60
@@ -57,6 +58,8 @@ class Bells:
 
     def drain(self) -> None:
         board = self._board
+        # Among many jobs, a start can wait a moment: a short job then takes one look, not two.
+        crowded = any(site.ready or site.flying_total > _CROWD for site in board.sites.values())
         for directory in self._directories:
             try:
                 names = os.listdir(directory)
@@ -72,10 +75,10 @@ class Bells:
                     # A job that a one-shot command submitted has entries that we have yet to read.
                     if not ring[2] or job_id not in board.jobs or board.jobs[job_id].job.submitter:
                         board.to_read.append(job_id)
-                    if ring[2]:
-                        board.mark(
-                            job_id, map(int, ring[2].split(",")), END_ANNOUNCED if ring[3] == "ended" else CLAIM_ONLY
-                        )
+                    if ring[3] == "ended":
+                        board.mark(job_id, map(int, ring[2].split(",")), END_ANNOUNCED)
+                    elif ring[2]:
+                        board.mark(job_id, map(int, ring[2].split(",")), CLAIM_ONLY, later=crowded)
             if names:
                 self._stir()
                 board.wake()

@@ -4,7 +4,7 @@ import math
 
 import anyio
 
-_BATCH_S = 0.02
+BATCH_S = 0.02
 
 
 class Damper:
@@ -13,5 +13,5 @@ class Damper:
 
     async def after_news(self) -> None:
         last, self._last = self._last, anyio.current_time()
-        if self._last - last < 2 * _BATCH_S:
-            await anyio.sleep(_BATCH_S)
+        if self._last - last < 2 * BATCH_S:
+            await anyio.sleep(BATCH_S)

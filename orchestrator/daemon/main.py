@@ -1,6 +1,7 @@
 """The daemon's life: take the lease, serve, leave."""
 
 import gc
+import math
 import os
 import signal
 import time
@@ -12,6 +13,7 @@ import anyio
 from orchestrator.core.errors import OrchError
 from orchestrator.daemon import systemd
 from orchestrator.daemon.bells import Bells
+from orchestrator.daemon.damper import BATCH_S
 from orchestrator.daemon.hooks import Hooks
 from orchestrator.daemon.publisher import Publisher
 from orchestrator.daemon.server import Server
@@ -45,6 +47,7 @@ class Daemon:
         self._active_at = board.now()
         self._stop_by: float | None = None
         self._publish_after = 0.0
+        self._batch_until = 0.0
         self._ready = False
         self._deposed = False
 
@@ -90,6 +93,13 @@ class Daemon:
 
     def _after_step(self) -> bool:
         board, publisher, now = self.board, self.publisher, self.board.now()
+        # While jobs stand in line, events go out in batches.
+        gathering = now < self._batch_until and not self._server.is_asked
+        self._supervisor.wake_by = self._batch_until if gathering else math.inf
+        if gathering:
+            return False
+        if publisher.is_behind and any(site.ready for site in board.sites.values()):
+            self._batch_until = now + BATCH_S
         if (publisher.is_behind or self._stop_by or not board.jobs) and lease.is_anothers(board.home):
             board.log.warning("daemon.stopping", reason="another daemon has the lease")
             self._deposed = True

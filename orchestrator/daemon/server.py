@@ -52,6 +52,10 @@ class Server:
         self._listener.close()
         os.close(self._directory)
 
+    @property
+    def is_asked(self) -> bool:
+        return any(client.answered != client.asked for client in self.clients)
+
     def tell(self, changed: set[int], *, caught_up: bool) -> None:
         """News piles up in a set, so a slow client costs little and delays nobody."""
         for client in self.clients:
@@ -81,7 +85,7 @@ class Server:
         try:
             async with anyio.create_task_group() as halves:
                 halves.start_soon(self._send, connection, client)
-                with suppress(OSError, ValueError, RecursionError, msgspec.DecodeError):
+                with suppress(OSError, ValueError, RecursionError):
                     await self._receive(connection, client)
                 halves.cancel_scope.cancel()
         finally:

@@ -6,7 +6,6 @@ import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import anyio
@@ -172,32 +171,31 @@ class Board:
                 listener(site)
         return site
 
-    @contextmanager
-    def guard(self, job_id: int) -> Iterator[None]:
+    def guard(self, job_id: int) -> "_Guard":
         """Keeps one job's trouble from the others. The job is read and looked at again shortly."""
-        try:
-            yield
-        except (NoSuchJobError, DamagedError) as error:
-            if self.only is not None and job_id in self.only:
-                raise
+        return _Guard(self, job_id)
+
+    def absorbs(self, job_id: int, error: BaseException) -> bool:
+        if self.only is not None and job_id in self.only:
+            return False
+        if isinstance(error, NoSuchJobError | DamagedError):
             if isinstance(error, DamagedError) and job_id not in self.damaged:
                 self.damaged.add(job_id)
                 self.log.error("job.damaged", id=str(job_id), error=str(error))
             self.drop(job_id)
-        except (OSError, OrchError) as error:
-            if self.only is not None and job_id in self.only:
-                raise
+        elif isinstance(error, OSError | OrchError):
             if job_id not in self.unread:
                 self.log.warning("job.postponed", id=str(job_id), error=str(error))
             self.unread.add(job_id)
             self.plan_at(self.now() + _RETRY_S, job_id)
-        except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError):
+        elif isinstance(error, LookupError | ValueError | TypeError | AttributeError | ArithmeticError):
             # A bug, or damage that still reads as a record. It would end daemon after daemon, and so stop every job.
-            if self.only is not None and job_id in self.only:
-                raise
             self.damaged.add(job_id)
-            self.log.error("job.crashed", id=str(job_id), error=traceback.format_exc())
+            self.log.error("job.crashed", id=str(job_id), error="".join(traceback.format_exception(error)))
             self.drop(job_id)
+        else:
+            return False
+        return True
 
     def commit(self, ledger: Ledger, edits: Sequence[Edit], extra: Sequence[Entry] = ()) -> bool:
         """False, with nothing written, if another process has changed the job since we read it."""
@@ -251,6 +249,22 @@ class Board:
         foreign_submission = new.state is State.SUBMITTING and new.token not in self.launching
         if (new.cancel and new.state in IN_FLIGHT and not change.old.cancel) or new.lingering or foreign_submission:
             self.mark(job_id, range(entry.first, entry.first + entry.count), WITH_END)
+
+
+class _Guard:
+    """A class, as each job meets dozens of guards and a generator costs three times as much."""
+
+    __slots__ = ("_board", "_job_id")
+
+    def __init__(self, board: Board, job_id: int) -> None:
+        self._board = board
+        self._job_id = job_id
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        return error is not None and self._board.absorbs(self._job_id, error)
 
 
 def _log_change(ledger: Ledger, edit: Edit) -> None:

@@ -79,7 +79,7 @@ def render(launch: Launch, backend: Backend, request: Request) -> dict[str, str]
         "\n",
         *(f"{name}={'' if value is None else quote(str(value))}\n" for name, value in settings.items()),
         f'o_native="{own_id}"\numask {launch.recipe.umask:03o}\n',
-        *map(wrappers.source, ("attempt", "watch", *["checks"] * bool(settings["o_needs"]), *["lanes"] * packed)),
+        *map(wrappers.source, _wrappers_for(launch, settings)),
         _sweep_function(launch, backend),
     ]
     others = {}
@@ -96,6 +96,20 @@ def render(launch: Launch, backend: Backend, request: Request) -> dict[str, str]
         others[f"{launch.directory}/{markers.ENVIRONMENT}"] = _environment_file(launch)
     # sbatch refuses a script with DOS line breaks. Ours can only be within an argument's single quotes.
     return {script_path(launch, backend): "".join(parts).replace("\r\n", "\r''\n"), **others}
+
+
+def _wrappers_for(launch: Launch, settings: Mapping[str, object]) -> list[str]:
+    """Only those that it can come to call, as the shell's reading of the others would slow each start."""
+    wanted = {
+        "sampling": settings["o_watched"],
+        "warning": settings["o_warn_at"],
+        "setup": settings["o_setup"],
+        "checks": settings["o_needs"],
+        "retry": any(member.task.attempt > 1 for member in launch.members),
+        "sweep": settings["o_sweep_root"],
+        "lanes": launch.travel is Travel.PACKED,
+    }
+    return ["attempt", "watch", *(name for name, is_wanted in wanted.items() if is_wanted)]
 
 
 def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
@@ -122,6 +136,7 @@ def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
         "o_block_size": BLOCK_SIZE,
         "o_sweep_root": there(job.workspace) if job.is_sweep else None,
         "o_scheduled": "yes" if scheduled else None,
+        "o_watched": "yes" if time_s or memory or scheduled or packed else None,
         "o_ending_signals": " ".join(traits.ending_signals) if scheduled else None,
         "o_time": time_s,
         "o_warn_signal": signal,

@@ -26,6 +26,7 @@ class Supervisor:
         self.board = board
         self._queries = queries
         self.launches = launches
+        self.wake_by = math.inf  # for `after_step` to set
         self._later_due = math.inf
         self._survey_due = 0.0
         self._survey_line: Iterator[int] = iter(())
@@ -37,13 +38,18 @@ class Supervisor:
         async with anyio.create_task_group() as board.tasks:
             while True:
                 board.wakeup = anyio.Event()
+                under_way = len(board.launching)
                 come_back = self._step()
+                if len(board.launching) > under_way:
+                    # A free CPU gets its job before the events are written.
+                    await anyio.lowlevel.checkpoint()
+                    await anyio.lowlevel.checkpoint()
                 if after_step():
                     break
                 if self.has_work_in_hand():
                     await anyio.lowlevel.checkpoint()
                 else:
-                    with anyio.move_on_after(come_back - board.now()):
+                    with anyio.move_on_after(min(come_back, self.wake_by) - board.now()):
                         await board.wakeup.wait()
             board.tasks.cancel_scope.cancel()
 

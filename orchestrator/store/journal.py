@@ -84,8 +84,9 @@ def read_header(line: bytes, key: str, kind: type[T]) -> T:
 
 
 @lru_cache(maxsize=256)
-def shared_recipe(line: bytes) -> Recipe:
-    return read_header(line, "recipe", Recipe)
+def shared_recipe(line: bytes) -> tuple[Recipe]:
+    """Most ledgers have one recipe, so they can share the tuple too."""
+    return (read_header(line, "recipe", Recipe),)
 
 
 def entries_for(edits: Iterable[Edit], now: float) -> list[Entry]:

@@ -5,11 +5,10 @@ import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from itertools import accumulate, groupby, tee
 from sys import intern
 
-import msgspec
 from msgspec.structs import replace
 
 from orchestrator.core.job import FRESH, Environment, Job, Recipe, Task
@@ -59,11 +58,6 @@ _NO_ALLOCATIONS: dict[str, list[Allocation]] = {}
 @cache
 def _runs_of(codes: bytes) -> re.Pattern[bytes]:
     return re.compile(b"|".join(re.escape(bytes([code])) + b"+" for code in codes))
-
-
-@lru_cache(maxsize=256)
-def _alone(recipe_line: bytes) -> tuple[Recipe]:
-    return (shared_recipe(recipe_line),)
 
 
 class Ledger:
@@ -227,9 +221,12 @@ class Ledger:
             if not self.settled:
                 append([Entry(now, settled=True)])
             path = self.home.settled_path(self.job.id)
-            files.make_private_directory(os.path.dirname(path))
-            if os.path.exists(self.home.active_path(self.job.id)):
+            try:
                 os.rename(self.home.active_path(self.job.id), path)
+            except FileNotFoundError:  # the shard is new, or the journal is there already
+                files.make_private_directory(os.path.dirname(path))
+                if os.path.exists(self.home.active_path(self.job.id)):
+                    os.rename(self.home.active_path(self.job.id), path)
         return True
 
     def save_checkpoint(self) -> None:
@@ -247,7 +244,7 @@ class Ledger:
             return False
         self.offset = self.checkpointed = saved.offset
         self._recipe_offsets = tuple(saved.recipes)
-        self.recipes = tuple(shared_recipe(line_at(descriptor, offset)) for offset in saved.recipes)
+        self.recipes = tuple(shared_recipe(line_at(descriptor, offset))[0] for offset in saved.recipes)
         self._counts, self.note, self.allocations = saved.counts, saved.note, saved.allocations
         self.settled, self.started_at, self.changed_at = saved.settled, saved.started_at, saved.changed_at
         self.array_id = saved.array_id
@@ -287,7 +284,7 @@ class Ledger:
     def _reading(self, job_id: int) -> Iterator[None]:
         try:
             yield
-        except (ValueError, LookupError, TypeError, RecursionError, IsADirectoryError, msgspec.DecodeError) as error:
+        except (ValueError, LookupError, TypeError, RecursionError, IsADirectoryError) as error:
             raise self._damaged(job_id, error) from None
 
     def _load_task(self, descriptor: int, position: int) -> Task:
@@ -308,7 +305,7 @@ class Ledger:
                         if number == len(lines) - 1:  # it counts only together with its environment
                             rest = line + b"\n" + rest
                             break
-                        self.recipes += _alone(line)  # adding to an empty tuple makes no new one
+                        self.recipes += shared_recipe(line)  # adding to an empty tuple makes no new one
                         self._recipe_offsets += (self.offset,)
                     elif not line.startswith(ENVIRONMENT_LINE):
                         self._apply(decode_entry(line))
