@@ -11,7 +11,7 @@ from benchmarks import chart, rig
 from benchmarks.targets import TARGETS, Outcome, Target
 
 _INSIDE = "BENCHMARKS_ISOLATED"
-_SLOW = ("hold", "million")  # these idle for a minute, and run once
+_SLOW = ("slurm", "few_packed", "hold", "million")  # these repeat themselves or idle for a minute, and run once
 
 
 def isolate() -> None:

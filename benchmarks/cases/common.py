@@ -49,6 +49,17 @@ class Meter:
         return {"ms": 1000 * statistics.median(delays), "queries": self.queries, "seconds": self.seconds}
 
 
+def over_the_beat(case: Callable[[], Result], repeats: int = 5) -> Result:
+    """Slurm starts jobs once a second. A short case is begun at moments spread over that beat, and averaged."""
+    results = []
+    for number in range(repeats + 1):
+        results.append(case())
+        wait_for_empty_queue()
+        time.sleep((number + 0.5) / repeats)
+    # The first run only puts us in step with the beat.
+    return {"per_s": statistics.harmonic_mean(result["per_s"] for result in results[1:])}
+
+
 def trues(count: int) -> list[list[str]]:
     return [["/bin/true", str(i)] for i in range(count)]
 

@@ -8,7 +8,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases.common import STAMPS, Meter, Result, fresh_process, idle, main, shell, stamp_commands, trues
+from benchmarks.cases.common import (
+    STAMPS,
+    Meter,
+    Result,
+    fresh_process,
+    idle,
+    main,
+    over_the_beat,
+    shell,
+    stamp_commands,
+    trues,
+)
 
 CLOSED = "-b slurm --queue closed"
 
@@ -79,11 +90,15 @@ def sweep() -> Result:
 
 
 def slurm() -> Result:
-    return _start_to_end(200, f"-b slurm {like_jobs(200)}")
+    return over_the_beat(lambda: _start_to_end(200, f"-b slurm {like_jobs(200)}"))
 
 
-def packed(count: str) -> Result:
-    return _start_to_end(int(count), f"-b slurm --array 1-{count} --pack 1 --lanes 4 -- /bin/true {{index}}")
+def packed(count: int = 10_000) -> Result:
+    return _start_to_end(count, f"-b slurm --array 1-{count} --pack 1 --lanes 4 -- /bin/true {{index}}")
+
+
+def few_packed() -> Result:
+    return over_the_beat(lambda: packed(200))
 
 
 def local() -> Result:
@@ -151,6 +166,7 @@ def stop_daemon() -> None:
 
 if __name__ == "__main__":
     main(
-        *(start_job, one_shot, submit, differing, sweep, slurm, packed, local, notice, hold, million, commands),
+        *(start_job, one_shot, submit, differing, sweep, slurm, packed, few_packed, local),
+        *(notice, hold, million, commands),
         finish=stop_daemon,
     )

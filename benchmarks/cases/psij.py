@@ -7,7 +7,7 @@ from pathlib import Path
 from psij import Job, JobAttributes, JobExecutor, JobSpec, JobState
 from psij.executors.batch.slurm import SlurmExecutorConfig
 
-from benchmarks.cases.common import Meter, Result, fresh_process, idle, main, trues
+from benchmarks.cases.common import Meter, Result, fresh_process, idle, main, over_the_beat, trues
 
 ONE_SHOT = """
 from pathlib import Path
@@ -48,7 +48,8 @@ def submit() -> Result:
 
 
 def slurm() -> Result:
-    return _run(_on_slurm(queue_polling_interval=1, initial_queue_polling_delay=1), 200)
+    executor = _on_slurm(queue_polling_interval=1, initial_queue_polling_delay=1)
+    return over_the_beat(lambda: _run(executor, 200))
 
 
 def local() -> Result:
