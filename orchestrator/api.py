@@ -16,7 +16,7 @@ from orchestrator.core.errors import OrchError, UsageError
 from orchestrator.store.config import load_config
 from orchestrator.store.events import Event
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import NoSuchJobError
+from orchestrator.store.journal import NoSuchJobError
 
 __all__ = [
     "AsyncClient",

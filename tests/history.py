@@ -11,7 +11,8 @@ from orchestrator.core.resources import Resources
 from orchestrator.core.states import Cause, State
 from orchestrator.store import rows
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import Entry, Ledger, create_journal, recipe_lines
+from orchestrator.store.journal import Entry, create_journal, recipe_lines
+from orchestrator.store.ledger import Ledger
 
 REQUEST = Resources(memory_mib=8192, time_s=3600, cpus=4)
 BAD_NODE = "node17"

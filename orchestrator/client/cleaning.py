@@ -9,8 +9,10 @@ from orchestrator.client import portals, references
 from orchestrator.core.errors import OrchError
 from orchestrator.core.profile import Profile
 from orchestrator.core.states import FINAL
+from orchestrator.store.checkpoints import checkpoint_path
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import Ledger, NoSuchJobError, checkpoint_path
+from orchestrator.store.journal import NoSuchJobError
+from orchestrator.store.ledger import Ledger
 from orchestrator.store.rows import rows_path
 from orchestrator.system import files
 from orchestrator.system.entry import describe

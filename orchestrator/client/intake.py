@@ -18,7 +18,8 @@ from orchestrator.core.profile import Profile
 from orchestrator.core.resources import Resources
 from orchestrator.store.config import Config
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import Ledger, create_journal, header_line
+from orchestrator.store.journal import create_journal, header_line
+from orchestrator.store.ledger import Ledger
 from orchestrator.system import process
 from orchestrator.system.entry import describe
 

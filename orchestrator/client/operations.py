@@ -22,7 +22,8 @@ from orchestrator.core.job import Task
 from orchestrator.core.states import FINAL, Cause, State
 from orchestrator.store import markers
 from orchestrator.store.events import Event
-from orchestrator.store.ledger import Change, Ledger, codes_of
+from orchestrator.store.journal import Change
+from orchestrator.store.ledger import Ledger, codes_of
 
 T = TypeVar("T")
 Steps = Generator[Sequence[T], None, None]

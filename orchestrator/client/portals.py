@@ -11,7 +11,8 @@ from orchestrator.core.job import Job
 from orchestrator.core.states import FINAL
 from orchestrator.store import markers
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import Ledger, NoSuchJobError
+from orchestrator.store.journal import NoSuchJobError
+from orchestrator.store.ledger import Ledger
 from orchestrator.system import files
 
 

@@ -14,7 +14,8 @@ from orchestrator.client.references import Target
 from orchestrator.core.clock import rfc3339
 from orchestrator.core.job import Task, Travel
 from orchestrator.core.states import FINAL, State
-from orchestrator.store.ledger import DamagedError, Ledger, NoSuchJobError
+from orchestrator.store.journal import DamagedError, NoSuchJobError
+from orchestrator.store.ledger import Ledger
 
 _submitted_at = lru_cache(maxsize=1)(rfc3339)  # a sweep's tasks share it
 

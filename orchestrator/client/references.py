@@ -10,8 +10,8 @@ from orchestrator.core.errors import UsageError, closest
 from orchestrator.core.job import Job, Task
 from orchestrator.core.states import State
 from orchestrator.store.home import Home
-from orchestrator.store.journal import line_at, read_header
-from orchestrator.store.ledger import DamagedError, Ledger, NoSuchJobError, codes_of
+from orchestrator.store.journal import DamagedError, NoSuchJobError, line_at, read_header
+from orchestrator.store.ledger import Ledger, codes_of
 
 _MOST_HINTS = 1000
 

@@ -14,7 +14,8 @@ from orchestrator.core import verdicts
 from orchestrator.core.errors import OrchError, UsageError
 from orchestrator.core.job import Task
 from orchestrator.core.states import Cause, State
-from orchestrator.store.ledger import Edit, Ledger, codes_of, entries_for
+from orchestrator.store.journal import Edit, entries_for
+from orchestrator.store.ledger import Ledger, codes_of
 
 _RETRIED = (State.FAILED, State.CANCELLED)
 

@@ -13,7 +13,8 @@ from orchestrator.core.job import Answer, Task
 from orchestrator.core.states import FINAL, Cause, State
 from orchestrator.store.config import Config
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import UNTOUCHED, Edit, Ledger, codes_of, entries_for
+from orchestrator.store.journal import Edit, entries_for
+from orchestrator.store.ledger import UNTOUCHED, Ledger, codes_of
 
 CANCEL_PATIENCE_S = 15
 _LOOK_UP_PATIENCE_S = 5  # after a lost reply, for the search that usually settles it

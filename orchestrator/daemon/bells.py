@@ -12,7 +12,8 @@ from orchestrator.daemon.damper import Damper
 from orchestrator.engine.board import CLAIM_ONLY, END_ANNOUNCED, WITH_END, Board
 from orchestrator.engine.site import Site
 from orchestrator.store import markers
-from orchestrator.store.ledger import Change, Ledger
+from orchestrator.store.journal import Change
+from orchestrator.store.ledger import Ledger
 from orchestrator.system import files
 
 POLL_S = 0.1

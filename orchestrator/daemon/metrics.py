@@ -11,7 +11,8 @@ from orchestrator.core.states import FINAL, State
 from orchestrator.engine.board import Board
 from orchestrator.store.config import DaemonSettings
 from orchestrator.store.events import Event
-from orchestrator.store.ledger import Change, Ledger
+from orchestrator.store.journal import Change
+from orchestrator.store.ledger import Ledger
 
 _REWRITE_S = 15
 _SECONDS = (1, 10, 60, 300, 1800, 3600, 4 * 3600, 12 * 3600, 24 * 3600, 7 * 24 * 3600)

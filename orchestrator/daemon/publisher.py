@@ -25,7 +25,8 @@ from orchestrator.engine.board import Board
 from orchestrator.store import events
 from orchestrator.store.config import DaemonSettings
 from orchestrator.store.events import Event, EventReader
-from orchestrator.store.ledger import LINGERING_CODES, Change, Entry, Ledger
+from orchestrator.store.journal import Change, Entry
+from orchestrator.store.ledger import LINGERING_CODES, Ledger
 from orchestrator.system import files
 
 MOST_EVENTS_AN_ENTRY = 50_000  # more tasks that change alike give one event between them

@@ -12,7 +12,8 @@ from orchestrator.engine.board import Board
 from orchestrator.engine.site import Site
 from orchestrator.engine.submit import Batch, Run
 from orchestrator.inputs.profile_mapping import with_profile
-from orchestrator.store.ledger import WAITING_CODES, DamagedError, Ledger
+from orchestrator.store.journal import DamagedError
+from orchestrator.store.ledger import WAITING_CODES, Ledger
 from orchestrator.system import process
 
 SWEEP_WINDOW = 10_000  # tasks of one sweep that a scheduler is given at a time

@@ -20,16 +20,8 @@ from orchestrator.core.states import IN_FLIGHT, State, Word
 from orchestrator.engine.site import Site
 from orchestrator.store import markers
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import (
-    FLYING_CODES,
-    Change,
-    DamagedError,
-    Edit,
-    Entry,
-    Ledger,
-    NoSuchJobError,
-    entries_for,
-)
+from orchestrator.store.journal import Change, DamagedError, Edit, Entry, NoSuchJobError, entries_for
+from orchestrator.store.ledger import FLYING_CODES, Ledger
 from orchestrator.store.receipts import Receipts
 from orchestrator.system.log import Logger, file_logger
 

@@ -6,7 +6,8 @@ from itertools import islice
 from orchestrator.core.states import FINAL, Cause, State
 from orchestrator.engine.board import Board
 from orchestrator.engine.submit import Run, fail_waiting
-from orchestrator.store.ledger import WAITING_CODES, DamagedError, Ledger, NoSuchJobError, codes_of
+from orchestrator.store.journal import DamagedError, NoSuchJobError
+from orchestrator.store.ledger import WAITING_CODES, Ledger, codes_of
 
 _SUCCEEDED = codes_of([State.SUCCEEDED])
 _SPOILED = codes_of([State.FAILED, State.CANCELLED])

@@ -7,7 +7,8 @@ from orchestrator.core import verdicts
 from orchestrator.core.job import Task
 from orchestrator.engine.board import Board
 from orchestrator.store import rows
-from orchestrator.store.ledger import Edit, Ledger
+from orchestrator.store.journal import Edit
+from orchestrator.store.ledger import Ledger
 
 
 def output_of(ledger: Ledger, position: int) -> str:

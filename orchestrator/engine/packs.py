@@ -21,18 +21,8 @@ from orchestrator.engine import jobfile, submit
 from orchestrator.engine.board import WITH_END, Board
 from orchestrator.engine.site import Site
 from orchestrator.store import markers
-from orchestrator.store.ledger import (
-    CODE,
-    FLYING_CODES,
-    WAITING_CODES,
-    Allocation,
-    DamagedError,
-    Entry,
-    Ledger,
-    NoSuchJobError,
-    create_journal,
-    recipe_lines,
-)
+from orchestrator.store.journal import Allocation, DamagedError, Entry, NoSuchJobError, create_journal, recipe_lines
+from orchestrator.store.ledger import CODE, FLYING_CODES, WAITING_CODES, Ledger
 
 ROUND = 50_000
 BARREN_REPLACEMENTS = 3  # allocations in a row that may end without having started a task
@@ -243,7 +233,9 @@ async def _close(board: Board, ledger: Ledger, token: str) -> None:
     job = ledger.job
     try:
         with board.guard(job.id):
-            site = board.site(ledger, Task(recipe=len(ledger.recipes) - 1))
+            # `orch retry` may have added a recipe, on another back end, while the round ran.
+            sites = [board.site(ledger, Task(recipe=number)) for number in reversed(range(len(ledger.recipes)))]
+            site = next((each for each in sites if os.path.isdir(f"{each.work_root}/launches/{token}")), sites[0])
             directory = f"{site.work_root}/launches/{token}"
             hurried = ledger.count(State.CANCELLED)  # somebody may be waiting for the cancel to end
             if not hurried:

@@ -22,7 +22,8 @@ from orchestrator.engine.queries import FIRST_QUERY_DELAY_S
 from orchestrator.engine.site import Site
 from orchestrator.inputs.profile_mapping import with_profile
 from orchestrator.store import markers, rows
-from orchestrator.store.ledger import FLYING_CODES, WAITING_CODES, Edit, Ledger
+from orchestrator.store.journal import Edit
+from orchestrator.store.ledger import FLYING_CODES, WAITING_CODES, Ledger
 from orchestrator.system import files, process
 from orchestrator.system.entry import describe
 

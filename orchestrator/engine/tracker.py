@@ -16,7 +16,8 @@ from orchestrator.engine.outputs import output_of
 from orchestrator.engine.site import Site
 from orchestrator.engine.submit import record_native_id
 from orchestrator.store import markers
-from orchestrator.store.ledger import FLYING_CODES, LINGERING_CODES, Edit, Ledger
+from orchestrator.store.journal import Edit
+from orchestrator.store.ledger import FLYING_CODES, LINGERING_CODES, Ledger
 from orchestrator.system import process
 
 _MOST_NAMES = 200_000
@@ -82,8 +83,11 @@ def _gather(board: Board, site: Site, ledger: Ledger, position: int, task: Task,
     seen.claim, seen.end = markers.read_attempt(claim_file, expect_end=depth > CLAIM_ONLY)
     if packed and not seen.end:
         seen.word = packs.word(board, ledger, task, seen.claim)
+    if task.cancel and task.state is State.QUEUED and not seen.end and seen.claim and seen.claim.void:
+        return seen  # nothing else can matter, and there may be ten thousand like it
     if seen.scheduled and (seen.end or seen.claim or task.gone_at or seen.word):
-        seen.notice = site.backend.explain(_log(site, ledger, position, task))
+        log = _log(site, ledger, position, task)
+        seen.notice = site.backend.explain(log) if log else None
     gone = task.gone_at or task.answer or any(word and word.phase is Phase.ENDED for word in (seen.word, seen.notice))
     if gone and not seen.end:
         seen.claim, seen.end = markers.read_attempt(claim_file)

@@ -20,7 +20,8 @@ from orchestrator.core.states import FINAL, Cause, State
 from orchestrator.engine.supervisor import act_alone
 from orchestrator.store import lease, markers
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import Ledger, create_journal
+from orchestrator.store.journal import create_journal
+from orchestrator.store.ledger import Ledger
 from orchestrator.system import files, process
 from orchestrator.system.log import file_logger
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from orchestrator.core.job import FRESH, Environment, Job, Recipe, Task
 from orchestrator.core.states import FINAL, State
 from orchestrator.store import checkpoints
-from orchestrator.store.checkpoints import Checkpoint, checkpoint_path
+from orchestrator.store.checkpoints import Checkpoint
 from orchestrator.store.home import Home
 from orchestrator.store.journal import (
     ENVIRONMENT_LINE,
@@ -22,26 +22,15 @@ from orchestrator.store.journal import (
     Allocation,
     Change,
     DamagedError,
-    Edit,
     Entry,
     NoSuchJobError,
-    create_journal,
     decode_entry,
     encode_entry,
-    entries_for,
-    header_line,
     line_at,
     read_header,
-    recipe_lines,
     shared_recipe,
 )
 from orchestrator.system import files
-
-__all__ = [
-    "CODE", "FLYING_CODES", "LINGERING", "LINGERING_CODES", "UNTOUCHED", "WAITING_CODES", "Allocation", "Change",
-    "DamagedError", "Edit", "Entry", "Ledger", "NoSuchJobError", "checkpoint_path", "codes_of", "create_journal",
-    "entries_for", "header_line", "recipe_lines",
-]  # fmt: skip
 
 # One byte a task in `Ledger.codes`.
 UNTOUCHED = 0
@@ -344,7 +333,7 @@ class Ledger:
             self._counts[CODE[task.state]] += count
             code = CODE[task.state] + LINGERING * task.lingering
             # A million ended tasks stay on disk.
-            kept = None if self.job.spans and task.state in FINAL else task
+            kept = None if self.job.spans and task.state in FINAL and not task.lingering else task
             if count == 1:
                 self.codes[first], self.where[first], self._tasks[first] = code, self.offset, kept
             else:

@@ -14,7 +14,8 @@ from orchestrator.core.job import Task
 from orchestrator.core.states import FINAL, State
 from orchestrator.store import rows
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import DamagedError, Ledger, NoSuchJobError, codes_of
+from orchestrator.store.journal import DamagedError, NoSuchJobError
+from orchestrator.store.ledger import Ledger, codes_of
 
 TABS = {
     "all": tuple(State),

@@ -20,7 +20,8 @@ from orchestrator.engine.board import Board
 from orchestrator.engine.supervisor import Supervisor
 from orchestrator.store.config import Config
 from orchestrator.store.home import Home
-from orchestrator.store.ledger import Edit, Ledger, create_journal, entries_for, recipe_lines
+from orchestrator.store.journal import Edit, create_journal, entries_for, recipe_lines
+from orchestrator.store.ledger import Ledger
 from tests.simulation.audit import Audit, require
 from tests.simulation.cluster import Cluster, ModelBackend
 from tests.simulation.world import EPOCH, GRACE_S, INTERVAL_S, Killed, Process, World, current
@@ -33,6 +34,7 @@ class Silent:
     """Stands for the socket and the log."""
 
     clients = ()
+    is_asked = False
 
     def __init__(self, *_):
         self.tell = self.close = self.info = self.warning = lambda *_, **__: None

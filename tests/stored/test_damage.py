@@ -10,8 +10,10 @@ import pytest
 from orchestrator.client.records import record, task_records
 from orchestrator.client.references import Target
 from orchestrator.core.states import State
+from orchestrator.store.checkpoints import checkpoint_path
 from orchestrator.store.home import FORMAT, Home
-from orchestrator.store.ledger import DamagedError, Ledger, checkpoint_path
+from orchestrator.store.journal import DamagedError
+from orchestrator.store.ledger import Ledger
 from tests.chaos.storm import small_disk
 from tests.stored.states import HERE, restore
 from tests.user import until
