@@ -1,7 +1,6 @@
 """The daemon's life: take the lease, serve, leave."""
 
 import gc
-import math
 import os
 import signal
 import time
@@ -94,9 +93,8 @@ class Daemon:
     def _after_step(self) -> bool:
         board, publisher, now = self.board, self.publisher, self.board.now()
         # While jobs stand in line, events go out in batches.
-        gathering = now < self._batch_until and not self._server.is_asked
-        self._supervisor.wake_by = self._batch_until if gathering else math.inf
-        if gathering:
+        if now < self._batch_until and not self._server.is_asked:
+            self._supervisor.wake_by = self._batch_until
             return False
         if publisher.is_behind and any(site.ready for site in board.sites.values()):
             self._batch_until = now + BATCH_S

@@ -44,6 +44,7 @@ class Supervisor:
                     # A free CPU gets its job before the events are written.
                     await anyio.lowlevel.checkpoint()
                     await anyio.lowlevel.checkpoint()
+                self.wake_by = math.inf
                 if after_step():
                     break
                 if self.has_work_in_hand():
