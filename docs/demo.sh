@@ -7,6 +7,7 @@ export ORCH_BACKEND="${1:-local}"
 ORCH_HOME=$(mktemp -d "$PWD/.demo.XXXXXX")
 export ORCH_HOME
 trap 'orch daemon stop; rm -rf "$ORCH_HOME"' EXIT
+trap 'exit 130' INT TERM
 
 step() { printf '\n== %s\n' "$1"; }
 
@@ -17,7 +18,8 @@ step "Its life cycle, as events"
 orch events
 
 step "Its markers"
-(cd "$ORCH_HOME/work/0/1" && ls -1 .app_wrapper_* .jobPID .stdout .stderr)
+workspace=$(orch show --json hello | sed 's/.*"workspace": *"\([^"]*\)".*/\1/')
+(cd "$workspace" && ls -1 .app_wrapper_* .jobPID .stdout .stderr)
 
 step "A job that fails once, and is tried again"
 orch wait "$(orch submit --time 1m --retries 1 --name flaky -- sh -c '[ "$ORCH_ATTEMPT" = 2 ]')"

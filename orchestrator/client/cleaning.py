@@ -45,7 +45,10 @@ def _remove_remotely(home: Home, site: str, profile: Profile, workspaces: list[s
     from orchestrator.backends.registry import open_backend
     from orchestrator.backends.remote import OverSsh
 
-    backend = open_backend(profile, os.environ, f"{home.path}/sites/{site}")
+    try:
+        backend = open_backend(profile, os.environ, f"{home.path}/sites/{site}")
+    except OrchError:  # a profile that cannot be opened has never sent anything
+        return []
     return anyio.run(backend.clean, workspaces) if isinstance(backend, OverSsh) else []
 
 

@@ -14,7 +14,7 @@ from orchestrator.client import event_stream, intake, logs
 from orchestrator.client import retry as retrying
 from orchestrator.client.link import Link
 from orchestrator.client.options import RECIPE_KEYS, Options, flag
-from orchestrator.client.records import Record, of_task, record
+from orchestrator.client.records import Record, of_task, record, task_records
 from orchestrator.client.references import Target
 from orchestrator.client.session import CANCEL_PATIENCE_S, Session, is_over, refusal
 from orchestrator.core.errors import OrchError, UsageError, suggest
@@ -132,8 +132,7 @@ def get(session: Session, job: JobRef) -> Steps[Record]:
 def tasks(session: Session, sweep: JobRef, *, state: Texts | None = None) -> Steps[Record]:
     """A sweep's tasks, in their order."""
     states = [State(name) for name in _known(state, State, "state")] or list(State)
-    target = _current(session, sweep)
-    yield from _batches(of_task(target.ledger, position, task) for position, task in target.tasks(states))
+    yield from _batches(task_records(_current(session, sweep), states))
 
 
 def wait(session: Session, job: JobRef, *, timeout: float | None = None) -> Steps[Record]:

@@ -61,8 +61,8 @@ def record(target: Target) -> Record:
     return of_task(target.ledger, target.position or 0, target.task)
 
 
-def task_records(ledger: Ledger, states: Collection[State] = tuple(State)) -> Iterator[Record]:
-    return (of_task(ledger, position, task) for position, task in Target(ledger).tasks(states))
+def task_records(target: Target, states: Collection[State] = tuple(State)) -> Iterator[Record]:
+    return (of_task(target.ledger, position, task) for position, task in target.tasks(states))
 
 
 def _moment(moment: float | None) -> str | None:
@@ -128,7 +128,7 @@ def _of_sweep(ledger: Ledger) -> Record:
     job, state = ledger.job, ledger.state
 
     def example(*states: State) -> Record | None:
-        return next(task_records(ledger, states), None) if ledger.count(*states) else None
+        return next(task_records(Target(ledger), states), None) if ledger.count(*states) else None
 
     failure = example(State.FAILED)
     reason = None

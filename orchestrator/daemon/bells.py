@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 
 import anyio
 
@@ -21,7 +22,7 @@ IDLE_POLL_S = 0.5  # while nothing runs
 WATCH_BUDGET = 256  # workspaces
 _RING = re.compile(r"(\d{1,18})(?:\.(\d{1,9}(?:,\d{1,9})*)\.\d+\.(started|ended))?")
 _HOT_S = 5
-_CROWD = 16
+_CROWD, _MOST_PUT_OFF = 16, 100
 # watchfiles wakes once a step, whether or not anything happens. The short step costs about 2% of a core.
 _SHORT_STEP_MS, _LONG_STEP_MS = 2, 40
 _SHORT_STEPS_FOR_S = 60
@@ -61,6 +62,8 @@ class Bells:
         board = self._board
         # Among many jobs, a start can wait a moment: a short job then takes one look, not two.
         crowded = any(site.ready or site.flying_total > _CROWD for site in board.sites.values())
+        # The more looks are put off, the longer they all wait.
+        room = _MOST_PUT_OFF - sum(map(len, islice(board.later_marks.values(), _MOST_PUT_OFF))) if crowded else 0
         for directory in self._directories:
             try:
                 names = os.listdir(directory)
@@ -79,7 +82,8 @@ class Bells:
                     if ring[3] == "ended":
                         board.mark(job_id, map(int, ring[2].split(",")), END_ANNOUNCED)
                     elif ring[2]:
-                        board.mark(job_id, map(int, ring[2].split(",")), CLAIM_ONLY, later=crowded)
+                        board.mark(job_id, map(int, ring[2].split(",")), CLAIM_ONLY, later=room > 0)
+                        room -= 1
             if names:
                 self._stir()
                 board.wake()

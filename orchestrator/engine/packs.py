@@ -81,7 +81,7 @@ def begin(board: Board, site: Site, ledger: Ledger, runs: Sequence[submit.Run]) 
         submit.cannot_prepare(board, site, [(ledger, runs)], error)
         board.to_plan.add(ledger.job.id)
         return
-    opening = Allocation(launch.token, OPENING, launch.size)
+    opening = Allocation(launch.token, OPENING, launch.size, runs[0][2].recipe)
     if not board.commit(ledger, edits, [Entry(board.now(), allocation=opening, note="")]):
         site.spent_directories.add(launch.directory)
 
@@ -140,7 +140,7 @@ def tend(board: Board, ledger: Ledger) -> None:
             and not board.folding[ledger.job.id]
         ):
             board.closing.add(token)
-            board.spawn(_close, board, ledger, token)
+            board.spawn(_close, board, ledger, token, ledger.allocations[token][0].recipe)
     return None
 
 
@@ -229,13 +229,11 @@ def _count_unclaimed(board: Board, ledger: Ledger, token: str, directory: str) -
     return unclaimed
 
 
-async def _close(board: Board, ledger: Ledger, token: str) -> None:
+async def _close(board: Board, ledger: Ledger, token: str, recipe: int) -> None:
     job = ledger.job
     try:
         with board.guard(job.id):
-            # `orch retry` may have added a recipe, on another back end, while the round ran.
-            sites = [board.site(ledger, Task(recipe=number)) for number in reversed(range(len(ledger.recipes)))]
-            site = next((each for each in sites if os.path.isdir(f"{each.work_root}/launches/{token}")), sites[0])
+            site = board.site(ledger, Task(recipe=recipe))
             directory = f"{site.work_root}/launches/{token}"
             hurried = ledger.count(State.CANCELLED)  # somebody may be waiting for the cancel to end
             if not hurried:

@@ -65,7 +65,16 @@ class Home:
         self._make_directories()
         with self.locked("ids"):
             if not os.path.exists(f"{self.path}/format"):
-                files.replace(f"{self.path}/format", f"{FORMAT} {os.urandom(4).hex()}\n".encode(), durable=True)
+                files.replace(f"{self.path}/format", f"{FORMAT} {self._lasting_id()}\n".encode(), durable=True)
+
+    def _lasting_id(self) -> str:
+        """Remote workspaces are found by the id, so a name keeps it in case `format` is lost."""
+        for name in os.listdir(self.path):
+            if name.startswith("id-"):
+                return name.removeprefix("id-")
+        own = os.urandom(4).hex()
+        files.create(f"{self.path}/id-{own}")
+        return own
 
     @contextmanager
     def locked(self, name: str, patience_s: float = 30) -> Iterator[int]:

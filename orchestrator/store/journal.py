@@ -39,6 +39,7 @@ class Allocation(Struct, frozen=True, omit_defaults=True):
     token: str
     job: int | None = None  # None closes the launch
     unclaimed: int = 0  # tasks, when it was asked for
+    recipe: int = 0  # of the round, in the entry that opens it
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, gc=False):

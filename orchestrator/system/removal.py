@@ -14,10 +14,19 @@ T = TypeVar("T")
 
 async def in_thread(work: Callable[..., T], *arguments: Any, limiter: anyio.CapacityLimiter | None = None) -> T:
     """Login nodes limit a user's threads. With none to be had, the work is done here."""
-    try:
-        return await anyio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True, limiter=limiter)
-    except RuntimeError:
+    begun = False
+
+    def begin() -> T:
+        nonlocal begun
+        begun = True
         return work(*arguments)
+
+    try:
+        return await anyio.to_thread.run_sync(begin, abandon_on_cancel=True, limiter=limiter)
+    except RuntimeError:
+        if begun:
+            raise
+        return begin()
 
 
 async def remove_tree(path: str) -> None:

@@ -40,6 +40,8 @@ def test_a_missing_safeguard_is_caught(safeguard, harm):
         assert any(isinstance(error, BrokenPromise) and harm in str(error) for error in errors)
 
 
-@pytest.mark.parametrize("seed", [45767, 48867], ids=["a round's opening is torn", "a full disk as a round gives up"])
-def test_a_rare_history(seed):
-    assert history.run(seed)[1] is None
+def test_a_round_gives_up_despite_a_full_disk():
+    played, error = history.run(48867)
+    assert error is None
+    story = "\n".join(played.world.trace)
+    assert "no allocation got as far" in story.partition("the disk is full")[2], "the seed tells another story now"

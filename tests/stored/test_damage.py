@@ -82,7 +82,7 @@ def test_a_journal_cut_or_changed_anywhere_is_read_or_reported(user, ids):
             journal.write_bytes(content)
             with suppress(DamagedError):
                 ledger = Ledger(home, int(ids["sweep"]))
-                read += len([record(Target(ledger)), *task_records(ledger)])
+                read += len([record(Target(ledger)), *task_records(Target(ledger))])
     assert read
 
 
@@ -105,10 +105,12 @@ def test_a_counter_that_fell_behind_gives_no_id_twice(user, ids):
 
 
 def test_a_damaged_stamp_is_named_and_can_be_removed(user, ids):
+    stamp = (user.home / "format").read_text()
     spoil("zeroed", user.home / "format")
     assert "format is damaged" in user("ls", code=1).stderr
     (user.home / "format").unlink()
     user("wait", "--timeout", "90s", ids["running"], ids["succeeded"])
+    assert (user.home / "format").read_text() == stamp
 
 
 @pytest.mark.needs("root")

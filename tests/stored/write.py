@@ -59,7 +59,7 @@ def make_jobs(user):
 def store(user, target):
     listed = []
     for ledger in references.newest_first(Home(user.home)):
-        tasks = records.task_records(ledger) if ledger.job.is_sweep else ()
+        tasks = records.task_records(references.Target(ledger)) if ledger.job.is_sweep else ()
         listed[:0] = [records.record(references.Target(ledger)), *tasks]
     # Nothing reads these once a job has started, and the scheduler here starts none.
     for pattern in ("daemon/*.sock", "work/**/job-*", "work/**/.orch.env", "work/**/.scheduler.*"):

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.user import until
+from tests.user import held_until, until
 
 
 def test_quiet_tasks_leave_no_files_and_others_keep_theirs(user):
@@ -24,12 +24,41 @@ def test_lanes_get_distinct_gpus(user):
     assert sorted(done.stdout.split()) == ["4,5", "6,7"]
 
 
-def test_limits_bind_each_task_and_spare_its_lane(user):
-    script = "case {index} in 0) sleep 100;; 1) { head -c 200M /dev/zero; sleep 100; } | tail;; esac"
-    limits = ("--time", "3s", "--mem", "50M", "--pack-time", "2m")
-    sweep = user.submit("--array", "0-3", "--pack", "1", "--lanes", "2", *limits, "--shell", script)
+@pytest.mark.parametrize(("limit", "cause"), [("--time=5s", "timeout"), ("--mem=50M", "out_of_memory")])
+def test_limits_bind_each_task_and_spare_its_lane(user, limit, cause):
+    script = "[ {index} != 0 ] || { head -c 200M /dev/zero; sleep 100; } | tail"
+    sweep = user.submit("--array", "0-1", "--pack", "1", "--lanes", "1", limit, "--pack-time", "5m", "--shell", script)
     user.finished(sweep)
-    assert [task["cause"] for task in user.records(sweep)] == ["timeout", "out_of_memory", None, None]
+    tasks = user.records(sweep)
+    assert [task["cause"] for task in tasks] == [cause, None]
+    assert tasks[0]["native_id"] == tasks[1]["native_id"]
+
+
+def test_a_sweep_that_a_broken_profile_refused_ends_on_another_back_end_and_can_be_cleaned(user):
+    user.configure(type="ssh", hosts=["a,b"], remote_root="/nowhere")
+    assert "is not a host" in user("submit", "--array", "1-3", "--pack", "1", "--", "test", "{index}", code=1).stderr
+    user("retry", "1", "-b", "local")
+    assert user.finished("1")["state"] == "succeeded"
+    until(lambda: not os.listdir(user.home / "active"))
+    user("clean", "--older-than", "0s")
+    assert user.records() == []
+
+
+def test_a_round_whose_opening_was_cut_short_is_begun_anew(user):
+    user.configure(type="local", slots=1)
+    blocker = user.submit("--shell", held_until(user.cwd / "gate"))
+    sweep = user.submit("--array", "0-3", "--pack", "1", "--shell", "echo {index} >>tally")
+    user("daemon", "stop")
+    journal = user.home / "active" / sweep
+    written = journal.read_bytes().partition(b'"allocation"')[0]
+    assert b'"count":4' in written
+    journal.write_bytes(written.replace(b'"count":4', b'"count":2'))  # its files still name all four
+    for path in (user.home / "active").iterdir():
+        if path.name not in (blocker, sweep):
+            path.unlink()
+    (user.cwd / "gate").touch()
+    assert user.finished(sweep)["counts"] == {"succeeded": 4}
+    assert sorted((user.cwd / "tally").read_text().split()) == ["0", "1", "2", "3"]
 
 
 def test_a_lane_takes_no_task_that_does_not_fit_and_a_new_allocation_goes_on(user):
