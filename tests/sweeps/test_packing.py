@@ -89,3 +89,20 @@ def test_allocations_that_get_nowhere_are_not_replaced_for_ever(user):
     assert result["counts"] == {"failed": 10}
     assert "--setup" in result["reason"]
     assert len((user.cwd / "tries").read_text()) == 4
+
+
+def test_allocations_that_were_never_made_do_not_count_against_a_sweep(user):
+    user.configure(type="local", slots=1)
+    blocker = user.submit("--shell", held_until(user.cwd / "gate"))
+    sweep = user.submit("--array", "0-1", "--pack", "1", "--", "test", "{index}")
+
+    def allocations():
+        return [path for path in (user.home / "active").glob("[0-9]*") if path.name not in (blocker, sweep)]
+
+    for _ in range(6):
+        until(allocations)
+        user("daemon", "stop")
+        allocations()[0].unlink()  # as if the daemon had been killed just before it wrote this
+        user("daemon", "start")
+    (user.cwd / "gate").touch()
+    assert user.finished(sweep)["counts"] == {"succeeded": 2}
