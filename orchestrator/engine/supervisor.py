@@ -17,6 +17,7 @@ from orchestrator.system.log import Logger
 
 _READS_A_STEP = 1000
 _LOOKS_A_STEP = 1000
+_FEW_JOBS = 50
 _SURVEY_EFFORT_A_SECOND = 25
 _GATHER_S = 1  # tasks that their parents free within this time share an array
 
@@ -40,8 +41,8 @@ class Supervisor:
                 board.wakeup = anyio.Event()
                 under_way = len(board.launching)
                 come_back = self._step()
-                if len(board.launching) > under_way:
-                    # A free CPU gets its job before the events are written.
+                if len(board.launching) > under_way and len(board.to_plan) < _FEW_JOBS:
+                    # A free CPU gets its job before the events are written. Those of many jobs would pile up.
                     await anyio.lowlevel.checkpoint()
                     await anyio.lowlevel.checkpoint()
                 self.wake_by = math.inf
