@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import re
-import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
@@ -21,6 +20,7 @@ from orchestrator.backends.connection import Connection
 from orchestrator.backends.dialect import UnreachableError, answered
 from orchestrator.backends.registry import open_backend
 from orchestrator.backends.remote import OverSsh
+from orchestrator.cli.main import OWN_COMMAND
 from orchestrator.core.errors import OrchError
 from orchestrator.core.states import FINAL, State
 from orchestrator.core.text import printable, quote
@@ -37,7 +37,6 @@ orch doctor -b cluster --queue debug --timeout 15m
 Record = dict[str, Any]
 SKEW_S = 5
 _HOSTS_AT_ONCE = 8
-_ORCH = (sys.executable, "-P", "-c", "from orchestrator.cli.main import main; main()")
 _SSH_FIXES = {
     "IDENTIFICATION HAS CHANGED|has changed and": "Ask the host's owner why its key changed, then mend known_hosts.",
     "Host key verification failed": "Run `{ssh}` once, and accept the key if its fingerprint is the right one.",
@@ -268,7 +267,7 @@ class Doctor:
 
 async def _orch(*arguments: str) -> str:
     """Runs the very command that a user would."""
-    reply = await commands.run([*_ORCH, *arguments], timeout=600)
+    reply = await commands.run([*OWN_COMMAND, *arguments], timeout=600)
     if reply.exit_code != 0:
         raise OrchError(reply.words.removeprefix("orch: "))
     return reply.stdout

@@ -38,6 +38,7 @@ _SYNONYMS = {
     "jobs": "ls", "kill": "cancel", "stop": "cancel", "tail": "logs", "output": "logs", "rerun": "retry",
     "resubmit": "retry", "rm": "clean", "watch": "top", "dashboard": "top", "version": "--version",
 }  # fmt: skip
+OWN_COMMAND = (sys.executable, "-P", "-c", "from orchestrator.cli.main import main; main()")
 
 
 class Parser(argparse.ArgumentParser):

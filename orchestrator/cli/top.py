@@ -2,8 +2,8 @@
 
 import argparse
 import os
-import sys
 
+from orchestrator.cli.main import OWN_COMMAND
 from orchestrator.client.session import Session
 from orchestrator.core.errors import UsageError
 
@@ -11,7 +11,6 @@ EXAMPLES = """
 orch top
 orch top last
 """
-_ORCH = (sys.executable, "-P", "-c", "from orchestrator.cli.main import main; main()")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
         os.environ.pop("NO_COLOR", None)  # an empty one does not count, but textual would obey it
     from orchestrator.views.top_app import Top
 
-    app = Top(session.home, _ORCH, first)
+    app = Top(session.home, OWN_COMMAND, first)
     # Without the mouse, the terminal can still select text, and most turn the wheel into arrow keys.
     app.run(mouse=False)
     return app.return_code or 0

@@ -30,7 +30,7 @@ OPENING = 0  # in place of a job's id, in the entry that opens a round
 _LANE_MIB = 16
 _DEFAULT_PACK_TIME_S = 3600
 _QUEUED = bytes([CODE[State.QUEUED]])
-_NEVER_MADE = Task(state=State.FAILED, cause=Cause.LOST)
+_NEVER_MADE = Task(state=State.FAILED, cause=Cause.LOST)  # told from an equal record by its identity
 
 
 def shape(backend: Backend, recipe: Recipe, resources: Resources, tasks: int) -> tuple[int, int, int | None]:
@@ -178,12 +178,12 @@ def _supply(board: Board, ledger: Ledger, token: str, task: Task, allocations: d
     if missing <= 0:
         return
     # A full disk or a kill that kept an allocation from being made says nothing against the next.
-    made = [job_id for job_id, own in allocations.items() if own is not _NEVER_MADE]
-    last = allocations[made[-1]] if made else None
+    made = {job_id: own for job_id, own in allocations.items() if own is not _NEVER_MADE}
+    last_id = next(reversed(made), OPENING)
+    last = made.get(last_id)
     barren = sum(entry.unclaimed == unclaimed and entry.job in made for entry in history[1:]) - live
     if last and (barren >= wanted + BARREN_REPLACEMENTS or last.cause is Cause.REJECTED):
         if not live:
-            last_id = made[-1]
             stderr = markers.read_tail(f"{board.home.workspace(recipe.profile, last_id)}/{markers.STDERR}", 300)
             said = printable(" ".join(stderr.split())) or last.reason
             board.given_up[token] = Word(Phase.STUCK, f"no allocation got as far as running it. Job {last_id}: {said}")
