@@ -98,7 +98,8 @@ def _ended(task: Task, recipe: Recipe, seen: Evidence, word: Word | None, now: f
     explained = word and (word.cause or word.cancelled or word.phase is Phase.ENDED)
     if seen.end.why is Why.STOPPED and seen.scheduled and not (explained or task.cancel):
         task = replace(task, gone_at=task.gone_at or now)
-        if now - (task.gone_at or now) < recipe.profile.status_interval + seen.grace:
+        # The scheduler knows why. It may be slow to let the job go, and the next query slow to return.
+        if now - (task.gone_at or now) < recipe.profile.status_interval + recipe.profile.command_timeout + seen.grace:
             return task, (Action.LOOK_AGAIN,)
     if task.native_id is None and seen.claim:
         task = replace(task, native_id=seen.claim.native_id)

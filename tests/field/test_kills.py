@@ -128,3 +128,16 @@ def test_cancel_signals_no_process_that_a_marker_names(user):
         assert [user.finished(job)["state"] for job in jobs] == ["cancelled"] * 2
         assert bystander.poll() is None
         bystander.kill()
+
+
+def test_a_stopped_job_gets_its_cause_from_a_scheduler_that_is_slow_to_let_it_go(user, slurm):
+    slurm.configure(grace="1s")
+    job = slurm.submit("--", "sh", "-c", "echo up; sleep 100")
+    process = started(job)
+    job.list_as("COMPLETING")
+    process.terminate()
+    process.wait()
+    slurm.after_queries(4)
+    job.account("TIMEOUT", "0:0")
+    job.forget()
+    assert first_attempts(user) == ["timeout"]
