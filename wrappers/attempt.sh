@@ -8,6 +8,7 @@ o_child='' o_ticker='' o_stop='' o_signalled='' o_quick=''
 # o_claim_slot SLOT: fails if anybody has claimed the slot before, or its directory is gone.
 o_claim_slot() {
   o_slot=$1 o_claim=$o_claims$1
+  [ -z "$o_gates" ] || o_pass_gate || return
   set -C
   true 2>/dev/null >"$o_claim"
   o_won=$?

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2154,SC2034 # The o_ variables are shared with the rest of the job file.
-# A sweep's tasks have no workspace until they are about to start.
+# What only sweeps need. Their tasks have no workspace until they are about to start.
 
 o_make_ahead=1
 
@@ -17,3 +17,9 @@ o_make_workspaces() (
   # shellcheck disable=SC2086 # Only digits and slashes.
   [ -z "$o_list" ] || command -p mkdir -p $o_list
 )
+
+# Fails if the slot's whole block has been cancelled: then its gate is a directory.
+o_pass_gate() {
+  [ "${o_gate-}" != $((o_slot / o_block_size)) ] || return 0
+  true 2>/dev/null >>"$o_gates$((o_slot / o_block_size))" && o_gate=$((o_slot / o_block_size))
+}

@@ -16,7 +16,7 @@ from orchestrator.client.link import Link
 from orchestrator.client.options import RECIPE_KEYS, Options, flag
 from orchestrator.client.records import Record, of_task, record, task_records
 from orchestrator.client.references import Target
-from orchestrator.client.session import CANCEL_PATIENCE_S, Session, is_over, refusal
+from orchestrator.client.session import CANCEL_PATIENCE_S, Session, refusal
 from orchestrator.core.errors import OrchError, UsageError, suggest
 from orchestrator.core.job import Task
 from orchestrator.core.states import FINAL, Cause, State
@@ -182,9 +182,7 @@ def cancel(session: Session, jobs: JobRefs, *, timeout: float = CANCEL_PATIENCE_
     """Waits up to `timeout` for the jobs to stop. After that the daemon goes on repeating the cancel."""
     _check(timeout)
     targets = session.resolve(_ids(jobs))
-    session.request_cancel(targets)
-    _tell(session, targets)
-    for _ in session.follow(targets, is_over, timeout=timeout, told=True):
+    for _ in session.cancelling(targets, timeout):
         yield []
     yield from _batches(map(record, targets))
 
@@ -245,13 +243,8 @@ def _hand_over(session: Session, drafts: Sequence[intake.Draft]) -> Generator[Se
     return targets
 
 
-def _tell(session: Session, targets: Sequence[Target]) -> None:
-    if job_ids := {target.ledger.job.id for target in targets if not target.ledger.settled}:
-        session.link.tell(job_ids)
-
-
 def _until_ended(session: Session, targets: Sequence[Target], timeout: float | None) -> Iterator[list[Target]]:
-    _tell(session, targets)
+    session.tell(targets)
     left = len(targets)
     for done in session.follow(targets, timeout=timeout, beat=math.inf, told=True):
         left -= len(done)

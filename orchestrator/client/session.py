@@ -123,9 +123,17 @@ class Session:
             edit(target, set(State) - FINAL, lambda _, task: task if task.cancel else request_cancel(task, now))
 
     def cancel(self, targets: Sequence[Target], patience: float = CANCEL_PATIENCE_S) -> None:
-        self.request_cancel(targets)
-        for _ in self.follow(targets, is_over, timeout=patience):
+        for _ in self.cancelling(targets, patience):
             pass
+
+    def cancelling(self, targets: Sequence[Target], patience: float) -> Iterator[list[Target]]:
+        self.request_cancel(targets)
+        self.tell(targets)
+        return self.follow(targets, is_over, timeout=patience, told=True)
+
+    def tell(self, targets: Sequence[Target]) -> None:
+        if job_ids := {target.ledger.job.id for target in targets if not target.ledger.settled}:
+            self.link.tell(job_ids)
 
 
 def is_over(target: Target) -> bool:

@@ -53,6 +53,7 @@ class Board:
         self.damaged: set[int] = set()
         self.written: set[int] = set()  # by a one-shot command, which must tell the daemon
         self.to_plan: set[int] = set()
+        self.called_off: set[int] = set()  # sweeps of which many tasks have just been cancelled
         self.marks: Marks = {}
         self.later_marks: Marks = {}
         # Our tokens under way, with the looks that wait for them.
@@ -102,7 +103,8 @@ class Board:
         if self.owns(job_id):
             marks = (self.later_marks if later else self.marks).setdefault(job_id, {})
             for position in positions:
-                marks[position] = max(depth, marks.get(position, 0))
+                if marks.get(position, -1) < depth:
+                    marks[position] = depth
 
     def plan_at(self, when: float, job_id: int) -> None:
         if when < self._planned.get(job_id, math.inf):
@@ -239,7 +241,10 @@ class Board:
         if new.state in IN_FLIGHT:
             self.site(ledger, new).account(ledger, new, entry.count)
         foreign_submission = new.state is State.SUBMITTING and new.token not in self.launching
-        if (new.cancel and new.state in IN_FLIGHT and not change.old.cancel) or new.lingering or foreign_submission:
+        called_off = new.cancel and new.state in IN_FLIGHT and not change.old.cancel
+        if called_off and entry.count > 1:
+            self.called_off.add(job_id)
+        if called_off or new.lingering or foreign_submission:
             self.mark(job_id, range(entry.first, entry.first + entry.count), WITH_END)
 
 

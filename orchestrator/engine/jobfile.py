@@ -122,6 +122,7 @@ def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
     needs = {key: None if key in met else value for key, value in wanted.items()}
     memory = None if scheduled or job.serves else resources.node_memory_mib
     environment_file = there(f"{launch.directory}/{markers.ENVIRONMENT}")
+    gated = job.is_sweep and launch.travel is not Travel.ALONE
     signal, lead = recipe.signal or (None, 0)
     time_s = resources.time_s
     if time_s and scheduled and traits.kills_outright:
@@ -134,6 +135,7 @@ def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
         "o_size": launch.size,
         "o_blocks": None if launch.travel is Travel.ALONE else there(f"{launch.directory}/tasks."),
         "o_block_size": BLOCK_SIZE,
+        "o_gates": there(markers.gate_prefix(launch.directory)) if gated else None,
         "o_sweep_root": there(job.workspace) if job.is_sweep else None,
         "o_scheduled": "yes" if scheduled else None,
         "o_watched": "yes" if time_s or memory or scheduled or packed else None,

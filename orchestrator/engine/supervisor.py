@@ -9,7 +9,7 @@ from itertools import islice
 import anyio
 
 from orchestrator.core.states import FINAL, State
-from orchestrator.engine import admission, chores, packs, queries, tracker
+from orchestrator.engine import admission, chores, gates, packs, queries, tracker
 from orchestrator.engine.board import Board
 from orchestrator.engine.site import Site
 from orchestrator.store.home import Home
@@ -99,6 +99,10 @@ class Supervisor:
 
     def _look(self) -> None:
         board, budget = self.board, _LOOKS_A_STEP
+        while board.called_off:
+            if ledger := board.jobs.get(board.called_off.pop()):
+                with board.guard(ledger.job.id):
+                    gates.close(board, ledger)
         for job_id in list(islice(board.marks, budget)):
             depths = board.marks.pop(job_id)
             if len(depths) > budget:

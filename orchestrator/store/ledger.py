@@ -40,6 +40,7 @@ WAITING_CODES = bytes([UNTOUCHED, CODE[State.WAITING]])
 FLYING_CODES = bytes(CODE[state] for state in (State.SUBMITTING, State.QUEUED, State.RUNNING))
 LINGERING_CODES = bytes(CODE[state] + LINGERING for state in FINAL)
 LONGEST_RUN = 100_000
+_PIECE = 10_000
 # A daemon may hold 100,000 ledgers, so they share what they can.
 _NO_ALLOCATIONS: dict[str, list[Allocation]] = {}
 
@@ -170,7 +171,7 @@ class Ledger:
     def runs(self, codes: bytes, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int, Task]]:
         """Like `spans`, but with one record each."""
         for first, end in self.spans(codes, start, stop):
-            where = self.where[first:end]
+            where = self.where[first : end if self.where[first] else first]  # untouched tasks are all alike
             if end - first == 1 or where == where[:1] * len(where):
                 yield first, end, self.task(first)
                 continue
@@ -337,9 +338,12 @@ class Ledger:
             if count == 1:
                 self.codes[first], self.where[first], self._tasks[first] = code, self.offset, kept
             else:
-                self.codes[first : first + count] = bytes([code]) * count
-                self.where[first : first + count] = array("Q", [self.offset]) * count
-                self._tasks[first : first + count] = [kept] * count
+                # In pieces, as fresh memory for a million costs more than the filling.
+                for start in range(first, first + count, _PIECE):
+                    size = min(_PIECE, first + count - start)
+                    self.codes[start : start + size] = bytes([code]) * size
+                    self.where[start : start + size] = array("Q", [self.offset]) * size
+                    self._tasks[start : start + size] = [kept] * size
             self.started_at = self.started_at or task.started_at
             if task.element_id and not self.array_id:
                 self.array_id = task.native_id

@@ -46,6 +46,10 @@ def claim_path(job: Job, position: int, task: Task) -> str:
     return f"{claim_prefix(launch_directory(job, position, task), task.token)}{position + task.first_slot}"
 
 
+def gate_prefix(directory: str) -> str:
+    return f"{directory}/gate."
+
+
 def scheduler_log(directory: str, token: str | None) -> str:
     return f"{directory}/.scheduler.{token}.log"
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.core.job import Job
@@ -38,6 +39,11 @@ def remove_tree(directory):
 def win_claim(world, slot):
     if world.exists_on_server(slot.claim) or not os.path.isdir(os.path.dirname(slot.claim)):
         return False
+    gate = f"{markers.gate_prefix(os.path.dirname(slot.claim))}0"
+    if "/launches/" in gate and (not slot.job or slot.job.is_sweep):
+        if os.path.isdir(gate):
+            return False
+        Path(gate).touch()
     world.unseen.add(slot.claim)
     return True
 
