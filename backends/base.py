@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -49,10 +50,19 @@ class Staging(Struct, frozen=True):
     recipe: Recipe
 
 
+class Doorbell(Protocol):
+    def drain(self) -> None:
+        """Reads the doorbell directory now."""
+
+    def ended(self, job_id: int, position: int) -> None:
+        """Has a task looked at, as if its job file had rung."""
+
+
 class Backend(ABC):
     """`query`, `find`, `cancel` and `void` raise UnreachableError when they get no answer."""
 
     traits = Traits()
+    tells_ends = False  # whether it reports each end to the doorbell by itself, just now
 
     def __init__(self, profile: Profile, environment: Mapping[str, str], scratch: str) -> None:
         self.profile = profile
@@ -132,6 +142,6 @@ class Backend(ABC):
             os.rename(directory, aside)
         await remove_tree(aside)
 
-    async def serve(self, check_doorbell: Callable[[], None]) -> None:
-        """Runs beside the daemon. It may call `check_doorbell` when it knows of news."""
+    async def serve(self, doorbell: Doorbell) -> None:
+        """Runs beside the daemon. It may use the doorbell when it knows of news."""
         return

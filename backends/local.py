@@ -3,17 +3,17 @@
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 
 import anyio
 from anyio.abc import TaskGroup
 
-from orchestrator.backends.base import Backend, Capacity, Staging, Traits
+from orchestrator.backends.base import Backend, Capacity, Doorbell, Staging, Traits
 from orchestrator.backends.dialect import Request, UnreachableError
 from orchestrator.core.errors import UsageError
-from orchestrator.core.job import run_mark
+from orchestrator.core.job import Member, run_mark
 from orchestrator.core.profile import Profile
 from orchestrator.core.resources import Resources
 from orchestrator.core.states import Accepted, Deferred, Outcome, Phase, Word
@@ -34,7 +34,7 @@ class Local(Backend):
         self._host = profile.hosts[0] if profile.hosts else hostname()
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // MIB
         self._capacity = Capacity(profile.slots or len(os.sched_getaffinity(0)), profile.memory or memory)
-        self._reaping: tuple[TaskGroup, Callable[[], None]] | None = None
+        self._reaping: tuple[TaskGroup, Doorbell] | None = None
 
     def capacity(self) -> Mapping[str, Capacity]:
         return {self._host: self._capacity} if self._host == hostname() else {}
@@ -68,7 +68,7 @@ class Local(Backend):
             if log is not None:
                 os.close(log)
         if self._reaping:
-            self._reaping[0].start_soon(_reap, child, self._reaping[1])
+            self._reaping[0].start_soon(_reap, child, staging.members[0], self._reaping[1])
         return Accepted(str(child.pid))
 
     async def query(self, tokens: Mapping[str, str]) -> dict[str, Word]:
@@ -96,9 +96,9 @@ class Local(Backend):
                     os.kill(int(pid), signal.SIGTERM)
                     os.killpg(int(pid), signal.SIGCONT)
 
-    async def serve(self, check_doorbell: Callable[[], None]) -> None:
+    async def serve(self, doorbell: Doorbell) -> None:
         async with anyio.create_task_group() as reapers:
-            self._reaping = reapers, check_doorbell
+            self._reaping, self.tells_ends = (reapers, doorbell), True
             await anyio.sleep_forever()
 
     def _require_own_host(self) -> None:
@@ -106,10 +106,10 @@ class Local(Backend):
             raise UnreachableError(f"the job runs on {self._host}, which cannot be reached from here")
 
 
-async def _reap(child: "subprocess.Popen[bytes]", check_doorbell: Callable[[], None]) -> None:
+async def _reap(child: "subprocess.Popen[bytes]", member: Member, doorbell: Doorbell) -> None:
     await wait_for_exit(child.pid)
     child.poll()
-    check_doorbell()
+    doorbell.ended(member.job.id, member.first)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, 0)
         await anyio.sleep(_LEFTOVER_GRACE_S)

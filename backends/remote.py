@@ -2,12 +2,12 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import anyio
 
-from orchestrator.backends.base import Backend, Staging
+from orchestrator.backends.base import Backend, Doorbell, Staging
 from orchestrator.backends.connection import Connection, Shell, UnsentError
 from orchestrator.backends.dialect import Request, UnreachableError
 from orchestrator.core.errors import OrchError
@@ -104,6 +104,6 @@ class OverSsh(Backend):
         if self.mirror:
             await self.mirror.fetch(host, full=True)
 
-    async def serve(self, check_doorbell: Callable[[], None]) -> None:
+    async def serve(self, doorbell: Doorbell) -> None:
         if self.mirror:
-            await self.mirror.serve(self.places, check_doorbell)
+            await self.mirror.serve(self.places, doorbell.drain)

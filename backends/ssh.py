@@ -7,7 +7,7 @@ from contextlib import suppress
 import anyio
 
 from orchestrator import wrappers
-from orchestrator.backends.base import Capacity, Traits
+from orchestrator.backends.base import Capacity, Doorbell, Traits
 from orchestrator.backends.connection import Shell, UnsentError
 from orchestrator.backends.dialect import Request, UnreachableError, answered
 from orchestrator.backends.remote import OverSsh
@@ -115,7 +115,7 @@ class SshPool(OverSsh):
         if failures := await _on_each_host(tokens, signal):
             raise UnreachableError("; ".join(failures.values()))
 
-    async def serve(self, check_doorbell: Callable[[], None]) -> None:
+    async def serve(self, doorbell: Doorbell) -> None:
         self._probing = True
         limiter = anyio.Semaphore(_HOSTS_AT_ONCE)
 
@@ -130,7 +130,7 @@ class SshPool(OverSsh):
         async with anyio.create_task_group() as services:
             for host in self.connections:
                 services.start_soon(probe, host)
-            await super().serve(check_doorbell)
+            await super().serve(doorbell)
 
     async def _call(self, host: str | None, function: str, *arguments: str, stdin: str = "") -> Reply:
         script = wrappers.source("host") + " ".join([function, *map(quote, arguments)])

@@ -29,7 +29,7 @@ o_clear() {
 }
 
 # The doorbell may be out of the node's sight.
-o_ring() { true 2>/dev/null >"$o_bell/$o_job.${2:-$o_position}.$o_attempt.$1" || true; }
+o_ring() { [ -z "$o_bell" ] || true 2>/dev/null >"$o_bell/$o_job.${2:-$o_position}.$o_attempt.$1" || true; }
 
 # o_persist FUNCTION: a disk that is full for a minute should not cost an attempt.
 o_persist() {

@@ -88,6 +88,10 @@ class Bells:
                 self._stir()
                 board.wake()
 
+    def ended(self, job_id: int, position: int) -> None:
+        self._board.mark(job_id, [position], WITH_END)
+        self._board.wake()
+
     def _expecting(self) -> bool:
         """Whether an end may come at any moment. Ten thousand jobs that only queue are watched more idly."""
         board = self._board

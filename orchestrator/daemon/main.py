@@ -58,7 +58,7 @@ class Daemon:
             async with anyio.create_task_group() as services:
 
                 def serve_site(site: Site) -> None:
-                    services.start_soon(site.backend.serve, self._bells.drain)
+                    services.start_soon(site.backend.serve, self._bells)
 
                 board.site_listeners.append(serve_site)
                 for service in (self._heed_signals, self._server.serve, self._hooks.run, self._keep_house):

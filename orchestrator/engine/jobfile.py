@@ -32,6 +32,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     mapped: frozenset[str]  # constraints that the profile turned into directives
     environment: Environment
     members: Sequence[Member]
+    rings: bool = True
     lanes: int = 0
     pack_time_s: int | None = None
 
@@ -129,7 +130,7 @@ def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
         time_s -= min(_HEAD_START_S, time_s // 4)
     return {
         "o_claims": there(markers.claim_prefix(launch.directory, launch.token)),
-        "o_bell": there(f"{launch.work_root}/bell"),
+        "o_bell": there(f"{launch.work_root}/bell") if launch.rings else None,
         "o_environment": environment_file,
         "o_mark": run_mark(launch.token),
         "o_size": launch.size,

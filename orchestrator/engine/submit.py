@@ -16,7 +16,7 @@ from orchestrator.core.job import Answer, Job, Member, Task, Travel
 from orchestrator.core.states import Accepted, Cause, Deferred, Outcome, Refused, State, Unknown
 from orchestrator.core.text import printable
 from orchestrator.engine import jobfile
-from orchestrator.engine.board import WITH_END, Board
+from orchestrator.engine.board import CLAIM_ONLY, WITH_END, Board
 from orchestrator.engine.jobfile import Launch
 from orchestrator.engine.queries import FIRST_QUERY_DELAY_S
 from orchestrator.engine.site import Site
@@ -108,7 +108,9 @@ def begin(board: Board, site: Site, batch: Batch, host: str | None, throttle: in
                     slot += sum(member.stop - member.first for member in enlisted)
     finally:
         site.submissions += 1
-        board.spawn(_submit, board, site, replace(launch, members=members), host, throttle)
+        # With more jobs in line, a ring would only cost them time.
+        rings = not (site.backend.tells_ends and (len(site.ready) > 1 or batch[0][0].count(State.WAITING)))
+        board.spawn(_submit, board, site, replace(launch, members=members, rings=rings), host, throttle)
     return None
 
 
@@ -238,6 +240,8 @@ def _record(board: Board, site: Site, launch: Launch, outcome: Outcome) -> None:
         board.update(job.id, [(member.first, member.stop)], FLYING_CODES, change)
         if not isinstance(outcome, Accepted):
             board.mark(job.id, positions, WITH_END)
+        elif not launch.rings:
+            board.mark(job.id, positions, CLAIM_ONLY, later=True)
 
 
 def _pace(board: Board, site: Site, launch: Launch, outcome: Outcome) -> None:
