@@ -72,6 +72,7 @@ class Daemon:
                 services.cancel_scope.cancel()
         finally:
             systemd.notify("STOPPING=1")
+            board.job_logs.write()
             if not self._deposed:  # else the socket and the files are its successor's
                 with suppress(OSError):
                     self._server.close()
@@ -96,6 +97,7 @@ class Daemon:
         if now < self._batch_until and not self._server.is_asked:
             self._supervisor.wake_by = self._batch_until
             return False
+        board.job_logs.write()
         if publisher.is_behind and any(site.ready for site in board.sites.values()):
             self._batch_until = now + BATCH_S
         if (publisher.is_behind or self._stop_by or not board.jobs) and lease.is_anothers(board.home):

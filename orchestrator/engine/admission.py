@@ -17,7 +17,7 @@ from orchestrator.store.ledger import WAITING_CODES, Ledger
 from orchestrator.system import process
 
 SWEEP_WINDOW = 10_000  # tasks of one sweep that a scheduler is given at a time
-CONCURRENT_SUBMISSIONS = 4
+CONCURRENT_SUBMISSIONS = 8
 _EXPLAIN_AGAIN_S = 30
 
 

@@ -17,13 +17,13 @@ from orchestrator.core.errors import OrchError
 from orchestrator.core.job import Task
 from orchestrator.core.profile import Profile
 from orchestrator.core.states import IN_FLIGHT, State, Word
+from orchestrator.engine.job_logs import JobLogs
 from orchestrator.engine.site import Site
-from orchestrator.store import markers
 from orchestrator.store.home import Home
 from orchestrator.store.journal import Change, DamagedError, Edit, Entry, NoSuchJobError, entries_for
 from orchestrator.store.ledger import FLYING_CODES, Ledger
 from orchestrator.store.receipts import Receipts
-from orchestrator.system.log import Logger, file_logger
+from orchestrator.system.log import Logger
 
 # How deep a look goes. Anything above WITH_END counts the tries left to see an end that a doorbell has announced.
 CLAIM_ONLY, WITH_END, END_ANNOUNCED = 0, 1, 40
@@ -45,6 +45,7 @@ class Board:
         self.jobs: dict[int, Ledger] = {}
         self.sites: dict[str, Site] = {}
         self.receipts = Receipts(home)
+        self.job_logs = JobLogs()  # the daemon writes them with its events
         self.listeners: list[Callable[[Ledger, Change], None]] = []
         self.read_listeners: list[Callable[[int], None]] = []
         self.site_listeners: list[Callable[[Site], None]] = []
@@ -198,12 +199,13 @@ class Board:
             if ledger.offset != offset:
                 self.to_plan.add(ledger.job.id)
                 return False
-            append([*entries_for(edits, self.now()), *extra])
+            now = self.now()
+            append([*entries_for(edits, now), *extra])
+        for edit in edits:
+            self.job_logs.add(ledger, edit, now)
         if self.only is not None:
             self.written.add(ledger.job.id)
-        if not ledger.job.is_sweep:
-            for edit in edits:
-                _log_change(ledger, edit)
+            self.job_logs.write()
         return True
 
     def update(
@@ -262,20 +264,3 @@ class _Guard:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         return error is not None and self._board.absorbs(self._job_id, error)
-
-
-def _log_change(ledger: Ledger, edit: Edit) -> None:
-    old, new = edit.old, edit.new
-    if new.state is old.state:
-        return
-    details = {"native_id": new.native_id_at(0), "cause": new.cause, "exit_code": new.exit_code, "reason": new.reason}
-    log = file_logger(f"{ledger.job.workspace}/{markers.LOG}")
-    (log.error if new.state is State.FAILED else log.info)(
-        "job.state",
-        id=str(ledger.job.id),
-        state=new.state,
-        previous=old.state,
-        attempt=new.attempt,
-        backend=ledger.recipes[new.recipe].profile.name,
-        **{key: value for key, value in details.items() if value not in (None, "")},
-    )

@@ -41,7 +41,8 @@ class Supervisor:
                 board.wakeup = anyio.Event()
                 under_way = len(board.launching)
                 come_back = self._step()
-                if len(board.launching) > under_way and len(board.to_plan) < _FEW_JOBS:
+                in_a_batch = self.wake_by < math.inf and board.now() < self.wake_by
+                if len(board.launching) > under_way and len(board.to_plan) < _FEW_JOBS and not in_a_batch:
                     # A free CPU gets its job before the events are written. Those of many jobs would pile up.
                     await anyio.lowlevel.checkpoint()
                     await anyio.lowlevel.checkpoint()

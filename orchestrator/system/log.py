@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.text import printable
@@ -17,14 +19,15 @@ else:
 with as_if_missing("rich"):
     import structlog
 
-__all__ = ["Logger", "file_logger", "stderr_logger"]
+__all__ = ["Logger", "batch_logger", "file_logger", "stderr_logger"]
 
 _COMMON: list[structlog.typing.Processor] = [
     structlog.processors.add_log_level,
     structlog.processors.TimeStamper(fmt="iso", utc=True),
     structlog.processors.format_exc_info,
 ]
-_AS_JSON = [*_COMMON, structlog.processors.JSONRenderer()]
+_JSON = structlog.processors.JSONRenderer()
+_AS_JSON = [*_COMMON, _JSON]
 _BoundLogger = structlog.make_filtering_bound_logger(20)
 
 
@@ -55,6 +58,18 @@ class _Appender:
 def file_logger(path: str, *, rotate_at: int | None = None, **context: Any) -> Logger:
     """Past `rotate_at` bytes the file becomes `path.1`."""
     return _BoundLogger(_Appender(path, rotate_at), _AS_JSON, context)  # type: ignore[call-arg]
+
+
+class _Lines(list[str]):
+    info = warning = error = list.append
+
+
+@contextmanager
+def batch_logger(path: str) -> Iterator[Logger]:
+    """Appends its lines in one write at the end. Each must be given its `timestamp`."""
+    lines = _Lines()
+    yield _BoundLogger(lines, [structlog.processors.add_log_level, _JSON], {})  # type: ignore[call-arg]
+    _Appender(path, None).info("\n".join(lines))
 
 
 def stderr_logger() -> Logger:
