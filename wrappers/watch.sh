@@ -16,18 +16,22 @@ o_start_ticker() {
   [ -z "$o_ticker" ] || return 0
   (
     trap '' TERM HUP USR1 USR2 XCPU
-    while command -p sleep 1 && kill -s ALRM $$; do :; done
+    while :; do
+      command -p sleep 1 &
+      trap 'kill -s KILL $!; wait; exit' VTALRM
+      wait $! && trap - VTALRM && kill -s ALRM $$ || exit
+    done
   ) </dev/null >/dev/null 2>&1 &
   o_ticker=$!
 }
 
-o_stop_ticker() { [ -z "$o_ticker" ] || kill -s KILL "$o_ticker" 2>/dev/null; }
+# It leaves no orphan, as some schedulers read all of /proc several times for each job.
+o_stop_ticker() { [ -z "$o_ticker" ] || { kill -s VTALRM "$o_ticker" && wait "$o_ticker"; } 2>/dev/null; }
 
 o_begin_watch() {
   o_warned=0 o_peak_kib=0 o_elapsed=0 o_ticks=0 o_next_sample=1 o_kill_at='' o_heard='' o_sent=''
   [ -n "$o_watched" ] || return 0
   [ -n "$o_lane" ] && [ -z "$o_time" ] || o_clock # a lane has just read it
-  o_start_ticker
 }
 
 # Prints "PID RSS" for the command, its descendants, and whatever left the family but still has the attempt's mark.

@@ -26,6 +26,7 @@ _CROWD, _MOST_PUT_OFF = 16, 100
 # watchfiles wakes once a step, whether or not anything happens. The short step costs about 2% of a core.
 _SHORT_STEP_MS, _LONG_STEP_MS = 2, 40
 _SHORT_STEPS_FOR_S = 60
+_STREAM_A_SECOND = 50
 
 
 class Bells:
@@ -33,6 +34,7 @@ class Bells:
         self._board = board
         self._directories = {f"{board.home.work_root()}/bell"}
         self._stirred_at = board.now() - _HOT_S
+        self._heard, self._heard_since = 0, board.now()  # starts and ends
         self._running = False
         self._rethink = anyio.Event()
         board.site_listeners.append(self._add)
@@ -76,6 +78,7 @@ class Bells:
                     os.unlink(f"{directory}/{name}")
                 if ring := _RING.fullmatch(name):
                     job_id = int(ring[1])
+                    self._heard += name.count(",") + 1
                     # A job that a one-shot command submitted has entries that we have yet to read.
                     if not ring[2] or job_id not in board.jobs or board.jobs[job_id].job.submitter:
                         board.to_read.append(job_id)
@@ -89,6 +92,7 @@ class Bells:
                 board.wake()
 
     def ended(self, job_id: int, position: int) -> None:
+        self._heard += 1
         self._board.mark(job_id, [position], WITH_END)
         self._board.wake()
 
@@ -113,6 +117,12 @@ class Bells:
                 workspaces[ledger.job.workspace] = job_id
         return workspaces
 
+    def _is_streaming(self) -> bool:
+        """Since it was last asked. Then listing the doorbell is cheaper than file events, and not much later."""
+        heard, since = self._heard, self._heard_since
+        self._heard, self._heard_since = 0, self._board.now()
+        return heard > _STREAM_A_SECOND * max(1, self._heard_since - since)
+
     async def watch(self, enabled: Callable[[], bool]) -> None:
         """File events, which only make it quicker."""
         plan, stop = None, anyio.Event()
@@ -124,9 +134,8 @@ class Bells:
                     step = (
                         _SHORT_STEP_MS if self._board.now() - self._stirred_at < _SHORT_STEPS_FOR_S else _LONG_STEP_MS
                     )
-                    wanted = (
-                        (frozenset(self._directories), workspaces, step) if enabled() and self._expecting() else None
-                    )
+                    useful = (not self._is_streaming() or workspaces) and self._expecting()
+                    wanted = (frozenset(self._directories), workspaces, step) if enabled() and useful else None
                     if wanted != plan:
                         stop.set()
                         plan, stop = wanted, anyio.Event()

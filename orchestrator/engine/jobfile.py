@@ -16,7 +16,8 @@ from orchestrator.core.resources import Resources
 from orchestrator.core.text import quote
 from orchestrator.store import markers
 
-BLOCK_SIZE = 200
+BLOCK_SIZE = 200  # tasks of a sweep in one file
+_JOBS_A_BLOCK = 20  # each element of an array reads a whole block, and a separate job takes many words
 _HEAD_START_S = 10  # on a scheduler's KILL, so that the command gets TERM and its end is recorded
 
 
@@ -39,6 +40,10 @@ class Launch(Struct, frozen=True, kw_only=True):
     @property
     def size(self) -> int:
         return sum(member.stop - member.first for member in self.members)
+
+    @property
+    def block_size(self) -> int:
+        return BLOCK_SIZE if self.members[0].job.is_sweep else _JOBS_A_BLOCK
 
 
 def script_path(launch: Launch, backend: Backend) -> str:
@@ -87,8 +92,9 @@ def render(launch: Launch, backend: Backend, request: Request) -> dict[str, str]
     if launch.travel is Travel.ALONE:
         parts += [*tasks, "o_main 0\n"]
     else:
-        for start in range(0, len(tasks), BLOCK_SIZE):
-            others[f"{launch.directory}/tasks.{start // BLOCK_SIZE}"] = "".join(tasks[start : start + BLOCK_SIZE])
+        size = launch.block_size
+        for start in range(0, len(tasks), size):
+            others[f"{launch.directory}/tasks.{start // size}"] = "".join(tasks[start : start + size])
         traits = backend.traits
         parts.append(
             'o_pack "$@"\n' if packed else f'o_index="{traits.own_index}"\no_main $((o_index - {traits.first_index}))\n'
@@ -135,7 +141,7 @@ def _settings(launch: Launch, backend: Backend) -> dict[str, object]:
         "o_mark": run_mark(launch.token),
         "o_size": launch.size,
         "o_blocks": None if launch.travel is Travel.ALONE else there(f"{launch.directory}/tasks."),
-        "o_block_size": BLOCK_SIZE,
+        "o_block_size": launch.block_size,
         "o_gates": there(markers.gate_prefix(launch.directory)) if gated else None,
         "o_sweep_root": there(job.workspace) if job.is_sweep else None,
         "o_scheduled": "yes" if scheduled else None,
@@ -201,7 +207,7 @@ def _exports(variables: tuple[tuple[str, str], ...]) -> str:
 
 
 def _task_functions(launch: Launch, backend: Backend) -> Iterator[str]:
-    slot = 0
+    slot, block_size = 0, launch.block_size
     for member in launch.members:
         job, attempt = member.job, member.task.attempt
         for position in range(member.first, member.stop):
@@ -212,7 +218,7 @@ def _task_functions(launch: Launch, backend: Backend) -> Iterator[str]:
                 place = f"o_workspace={quote(backend.there(job.workspace))}"
                 run = _run(launch, backend, job, {})
                 body = f"o_id={job.id} o_job={job.id} o_position=0 o_attempt={attempt} {place}\n  {run}"
-            yield f"o_task_{slot % BLOCK_SIZE}() {{ {body}; }}\n"
+            yield f"o_task_{slot % block_size}() {{ {body}; }}\n"
             slot += 1
 
 
