@@ -47,6 +47,8 @@ class Silent:
 
 
 class History:
+    kinds = ("job", "job", "job", "portal", "sweep", "packed")
+
     def __init__(self, seed, root, faults):
         self.world = World(seed, root, faults)
         self.home = Home(root)
@@ -200,7 +202,7 @@ class History:
 
     def _submit(self):
         dice, home = self.dice, self.home
-        kind = dice.choice(["job", "job", "job", "portal", "sweep", "packed"])
+        kind = dice.choice(self.kinds)
         order = {}
         is_sweep = kind in ("sweep", "packed")
         if kind == "portal":
@@ -249,10 +251,10 @@ class History:
         return self._edit(job_id, lambda p, task: verdicts.revived(task, p, None) if task.state in spoiled else task)
 
 
-def run(seed, faults=None):
+def run(seed, faults=None, script=History):
     """Returns the history, and the error that ended it if there was one. Without `faults`, the seed picks them."""
     root = tempfile.mkdtemp(prefix="orch-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
-    history = History(seed, root, faults)
+    history = script(seed, root, faults)
     # The switch by which Hypothesis makes trio's order of tasks repeatable.
     scheduling = patch.multiple(trio._core._run, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=history.dice)
     try:

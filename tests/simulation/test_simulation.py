@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.inputs.fuzzing import seeded
-from tests.simulation import history
+from tests.simulation import history, nodes
 from tests.simulation.audit import BrokenPromise
 from tests.simulation.mutants import MUTANTS
 from tests.simulation.world import FAULTS
@@ -40,8 +40,34 @@ def test_a_missing_safeguard_is_caught(safeguard, harm):
         assert any(isinstance(error, BrokenPromise) and harm in str(error) for error in errors)
 
 
-def test_a_round_gives_up_despite_a_full_disk():
-    played, error = history.run(48867)
-    assert error is None
-    story = "\n".join(played.world.trace)
-    assert "no allocation got as far" in story.partition("the disk is full")[2], "the seed tells another story now"
+class DiskFillsAsARoundGivesUp(history.History):
+    kinds = ("packed",)
+
+    async def _users(self, _):
+        await self._as_process("submit", self._command, self._submit)
+
+    def _board(self, home, log, only):
+        board, world = super()._board(home, log, only), self.world
+
+        class GivenUp(dict):
+            def __setitem__(self, token, word):
+                world.full_until = world.full_until or world.now + 3
+                super().__setitem__(token, word)
+
+        board.given_up = GivenUp()
+        return board
+
+
+def test_a_round_gives_up_despite_a_full_disk(monkeypatch):
+    def lanes_that_cannot_start(world, audit, element, allocation):
+        for position in range(4):
+            audit.excuse((allocation.job.serves, position, 1))
+        yield 0.01
+        return 127, "exit"
+
+    monkeypatch.setattr(nodes, "_lanes", lanes_that_cannot_start)
+    for seed in range(5):
+        played, error = history.run(seed, (), DiskFillsAsARoundGivesUp)
+        assert error is None
+        assert played.world.full_until
+        assert "no allocation got as far" in "\n".join(played.world.trace)
