@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from msgspec.structs import replace
 
 from orchestrator.backends.base import Backend, Staging
+from orchestrator.backends.dialect import Request
 from orchestrator.core import verdicts
 from orchestrator.core.errors import OrchError
 from orchestrator.core.job import Answer, Job, Member, Task, Travel
@@ -136,8 +137,8 @@ def _trouble(error: OSError) -> Refused | Deferred:
     return Refused(reason) if error.errno in _LASTING else Deferred(reason)
 
 
-def write_files(launch: Launch, site: Site, throttle: int | None = None) -> list[str]:
-    contents = jobfile.render(launch, site.backend, jobfile.request_for(launch, site.backend, throttle))
+def write_files(launch: Launch, site: Site, request: Request) -> list[str]:
+    contents = jobfile.render(launch, site.backend, request)
     for number, (path, text) in enumerate(contents.items()):
         data, mode = os.fsencode(text), files.PRIVATE_FILE if number else files.PRIVATE_DIRECTORY
         try:
@@ -185,8 +186,8 @@ async def _hand_over(site: Site, launch: Launch, host: str | None, throttle: int
     if launch.travel is Travel.ARRAY and launch.size == 1:
         return Deferred("Its array changed under way.")  # not every scheduler takes an array of one
     try:
-        written = write_files(launch, site, throttle)
         request = jobfile.request_for(launch, site.backend, throttle)
+        written = write_files(launch, site, request)
         staging = Staging(launch.directory, written, launch.members, launch.recipe)
     except OSError as error:
         return _trouble(error)

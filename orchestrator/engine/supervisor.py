@@ -86,6 +86,7 @@ class Supervisor:
 
     def _read(self) -> None:
         board = self.board
+        listings: tracker.Listings = {}
         for _ in range(min(len(board.to_read), _READS_A_STEP)):
             job_id = board.to_read.popleft()
             known, postponed = job_id in board.jobs, job_id in board.unread
@@ -96,7 +97,7 @@ class Supervisor:
                     if postponed:
                         board.to_plan.add(job_id)
                     if board.owns(job_id) and (postponed or not known or not ledger.job.is_sweep):
-                        tracker.survey(board, ledger)
+                        tracker.survey(board, ledger, listings)
 
     def _look(self) -> None:
         board, budget = self.board, _LOOKS_A_STEP
@@ -153,11 +154,12 @@ class Supervisor:
             return None
         if now >= self._survey_due:
             effort, job_id = 0.0, None
+            listings: tracker.Listings = {}
             while effort < _SURVEY_EFFORT_A_SECOND and (job_id := next(self._survey_line, None)) is not None:
                 effort += 0.1
                 if ledger := board.jobs.get(job_id):
                     with board.guard(job_id):
-                        effort += tracker.survey(board, ledger)
+                        effort += tracker.survey(board, ledger, listings)
             if job_id is None:
                 self._survey_line = iter(list(board.jobs))
             self._survey_due = now + min(max(1, effort / _SURVEY_EFFORT_A_SECOND), 30)

@@ -20,6 +20,7 @@ from orchestrator.store.journal import Edit
 from orchestrator.store.ledger import FLYING_CODES, LINGERING_CODES, Ledger
 from orchestrator.system import process
 
+Listings = dict[str, set[str]]  # the claims in each directory
 _MOST_NAMES = 200_000
 _CANCEL_AGAIN_S = 20
 
@@ -141,13 +142,14 @@ def _order(board: Board, site: Site, job_id: int, position: int, task: Task, act
             board.mark(job_id, [position], WITH_END, later=True)
 
 
-def survey(board: Board, ledger: Ledger) -> float:
+def survey(board: Board, ledger: Ledger, shared: Listings) -> float:
     """Marks the tasks that may have news, without a doorbell. Returns the effort, in looks.
 
     It lists directories. Asking for a name that is not there yet would make a network file system deny it for a while.
+    The jobs of an array have one directory, whose listing is kept in `shared`.
     """
     job, effort = ledger.job, 0.0
-    listings: dict[str, set[str]] = {}
+    listings = {} if job.is_sweep else shared
     for first, stop in ledger.spans(LINGERING_CODES):
         board.mark(job.id, range(first, stop), WITH_END)
     for first, stop, task in ledger.runs(FLYING_CODES):
@@ -158,14 +160,14 @@ def survey(board: Board, ledger: Ledger) -> float:
         directory = markers.launch_directory(job, first, task)
         if (names := listings.get(directory)) is None:
             names = listings[directory] = _claims_in(directory)
-            effort += 1 + len(names) / 40
+            effort += len(names) / 40
         prefix = os.path.basename(markers.claim_prefix(directory, task.token))
         for position in range(first, stop) if names else ():
             claim = f"{prefix}{position + task.first_slot}"
             if (ended := f"{claim}.end" in names) or claim in names:
                 board.mark(job.id, [position], WITH_END if ended else CLAIM_ONLY)
                 effort += 1
-        effort += (stop - first) / 100 if names else 0
+        effort += 1 + ((stop - first) / 100 if names else 0)
     return effort
 
 
