@@ -62,6 +62,7 @@ class Backend(ABC):
     """`query`, `find`, `cancel` and `void` raise UnreachableError when they get no answer."""
 
     traits = Traits()
+    submissions_at_once = 8
     tells_ends = False  # whether it reports each end to the doorbell by itself, just now
 
     def __init__(self, profile: Profile, environment: Mapping[str, str], scratch: str) -> None:

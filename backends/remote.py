@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 class OverSsh(Backend):
     """With `remote_root`, a mirror makes the jobs' files appear here as if the file system were shared."""
 
+    submissions_at_once = 4  # which leaves a connection channels for queries and cancels
+
     def __init__(self, profile: Profile, environment: Mapping[str, str], scratch: str) -> None:
         super().__init__(profile, environment, scratch)
         hosts = profile.via or profile.hosts

@@ -160,7 +160,6 @@ o_run() {
   else
     ${o_kept:+o_keep_code} o_command "$@" </dev/null >"$o_workspace/.stdout" 2>"$o_workspace/.stderr" &
     o_child=$!
-    [ -z "$o_watched" ] || o_start_ticker
     [ -z "$o_stop" ] || o_on_stop TERM
     o_wait
   fi

@@ -71,6 +71,8 @@ o_work() {
       [ $((o_next % 16)) -ne 0 ] || echo "$o_next" 1<>"${o_claims}next"
       o_task "$o_slot" || break
       o_after_task
+    elif o_is_called_off; then
+      break
     elif [ -e "$o_claim" ] || o_can_create; then
       o_skip_to_hint
     else

@@ -18,7 +18,9 @@ o_make_workspaces() (
   [ -z "$o_list" ] || command -p mkdir -p $o_list
 )
 
-# Fails if the slot's whole block has been cancelled: then its gate is a directory.
+# A gate is made a directory only when all the sweep's tasks have been cancelled.
+o_is_called_off() { [ -d "$o_gates$((o_slot / o_block_size))" ]; }
+
 o_pass_gate() {
   [ "${o_gate-}" != $((o_slot / o_block_size)) ] || return 0
   true 2>/dev/null >>"$o_gates$((o_slot / o_block_size))" && o_gate=$((o_slot / o_block_size))

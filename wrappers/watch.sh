@@ -32,6 +32,7 @@ o_begin_watch() {
   o_warned=0 o_peak_kib=0 o_elapsed=0 o_ticks=0 o_next_sample=1 o_kill_at='' o_heard='' o_sent=''
   [ -n "$o_watched" ] || return 0
   [ -n "$o_lane" ] && [ -z "$o_time" ] || o_clock # a lane has just read it
+  o_start_ticker
 }
 
 # Prints "PID RSS" for the command, its descendants, and whatever left the family but still has the attempt's mark.

@@ -17,7 +17,6 @@ from orchestrator.store.ledger import WAITING_CODES, Ledger
 from orchestrator.system import process
 
 SWEEP_WINDOW = 10_000  # tasks of one sweep that a scheduler is given at a time
-CONCURRENT_SUBMISSIONS = 8
 _EXPLAIN_AGAIN_S = 30
 
 
@@ -105,7 +104,7 @@ def feed(board: Board, site: Site) -> float | None:
             return site.submitting.due
         # After a refusal, one submission at a time finds out how much room there is.
         wary = site.submitting.failures or site.array_size < site.array_limit
-        if site.submissions >= (1 if wary else CONCURRENT_SUBMISSIONS):
+        if site.submissions >= (1 if wary else site.backend.submissions_at_once):
             return None
         company, line = next(iter(site.ready.items()))
         job_id = next(iter(line))

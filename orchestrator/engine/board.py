@@ -133,6 +133,8 @@ class Board:
         self._consulted.pop(job_id, None)
         for first, stop, task in ledger.runs(FLYING_CODES):
             self.site(ledger, task).account(ledger, task, stop - first)
+            if task.cancel and stop - first > 1:
+                self.called_off.add(job_id)
         self.to_plan.add(job_id)
         return ledger
 
