@@ -17,6 +17,7 @@ from orchestrator.store.ledger import WAITING_CODES, Ledger
 from orchestrator.system import process
 
 SWEEP_WINDOW = 10_000  # tasks of one sweep that a scheduler is given at a time
+_JOBS_A_STEP = 500  # then their events and logs are written, as a backlog sets the peak of memory
 _EXPLAIN_AGAIN_S = 30
 
 
@@ -118,6 +119,8 @@ def feed(board: Board, site: Site) -> float | None:
         if obstacle:
             _explain(board, site, obstacle)
             return now + 1 if site.backend.capacity() == {} or site.backend.outage() else None
+        if len(board.to_plan) >= _JOBS_A_STEP:
+            return now
     return None
 
 
