@@ -89,13 +89,16 @@ class Options:
         return _text(key, self.given[key]) if key in self.given else None
 
     def texts(self, key: str) -> tuple[str, ...]:
-        value = self.given.get(key, ())
+        if (value := self.given.get(key)) is None:
+            return ()
         if isinstance(value, Mapping):
             return tuple(f"{_text(key, name)}={_text(key, item)}" for name, item in value.items())
         return tuple(_text(key, item) for item in (value if isinstance(value, list | tuple) else [value]))
 
     def listed(self, key: str) -> tuple[str, ...]:
         """Repeated, or joined by commas."""
+        if key not in self.given:
+            return ()
         parts = tuple(part.strip() for text in self.texts(key) for part in text.split(","))
         if "" in parts:
             raise UsageError(f"{flag(key)} has an empty value.")

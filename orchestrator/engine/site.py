@@ -60,6 +60,7 @@ class Site:
         self.words: dict[str, Word] = {}
         self.words_began = 0.0
         self.querying = Pace()
+        self.was_empty = False  # and has accepted nothing since
 
         self.to_find: dict[str, tuple[str | None, set[Place]]] = {}
         self.to_void: set[Place] = set()

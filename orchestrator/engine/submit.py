@@ -97,6 +97,7 @@ def begin(board: Board, site: Site, batch: Batch, host: str | None, throttle: in
     except OSError as error:
         return cannot_prepare(board, site, batch, error)
     board.launching[launch.token] = []
+    site.was_empty = site.was_empty or not site.flying_total
     members: list[Member] = []
     slot = 0
     try:
@@ -250,10 +251,10 @@ def _pace(board: Board, site: Site, launch: Launch, outcome: Outcome) -> None:
     if isinstance(outcome, Accepted):
         site.submitting.failures = 0
         site.array_size = min(site.array_limit, max(site.array_size, launch.size * 2))
-        if not site.backend.traits.nearby:
+        if site.was_empty and not site.backend.traits.nearby:
             first_query = board.now() + min(FIRST_QUERY_DELAY_S, profile.status_interval)
-            alone = site.flying_total == launch.size
-            site.querying.due = max(site.querying.due, first_query) if alone else site.querying.due
+            site.querying.due = max(site.querying.due, first_query)
+        site.was_empty = False
     elif isinstance(outcome, Deferred) and launch.size > 1:
         # There may be room for fewer.
         site.array_size = launch.size // 2

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.engine.queries import FIRST_QUERY_DELAY_S
 from tests.inputs.fuzzing import seeded
-from tests.simulation import history, nodes
+from tests.simulation import cluster, history, nodes
 from tests.simulation.audit import BrokenPromise
 from tests.simulation.mutants import MUTANTS
 from tests.simulation.world import FAULTS
@@ -71,3 +72,32 @@ def test_a_round_gives_up_despite_a_full_disk(monkeypatch):
         assert error is None
         assert played.world.full_until
         assert "no allocation got as far" in "\n".join(played.world.trace)
+
+
+class SweepsArriveTogether(history.History):
+    kinds = ("sweep",)
+
+    async def _users(self, _):
+        async def submit_all():
+            for _ in range(3):
+                self.home.ring(self._submit())
+                self.audit.catch_up()
+
+        await self._as_process("submit", submit_all)
+
+
+def test_the_first_query_waits_until_the_scheduler_may_have_reasons(monkeypatch):
+    calls = []
+
+    async def answer_at_once(self, name, answer):
+        calls.append((name.split()[0], self.world.now))
+        return answer()
+
+    monkeypatch.setattr(cluster.ModelBackend, "_call", answer_at_once)
+    gaps = []
+    for seed in range(20):
+        calls.clear()
+        assert history.run(seed, (), SweepsArriveTogether)[1] is None
+        first = dict(reversed(calls))
+        gaps += [first["query"] - first["submit"]] if "query" in first else []
+    assert min(gaps) >= FIRST_QUERY_DELAY_S
