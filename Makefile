@@ -1,6 +1,6 @@
-# Needs only Python 3.11 or newer. Everything else goes into .venv.
-NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
-PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+# Needs only Python 3.15 or newer. Everything else goes into .venv.
+NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 15))'
+PYTHON ?= $(shell for p in python3 python3.15; do \
 	$$p $(NEW_ENOUGH) 2>/dev/null && { echo $$p; break; }; done)
 BIN := $(CURDIR)/.venv/bin
 INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
@@ -32,7 +32,7 @@ clean:
 	rm -rf .venv build dist benchmarks/.peers
 
 .venv/pyvenv.cfg:
-	@test -n "$(PYTHON)" || { echo "Orch needs Python 3.11 or newer. Name yours: make PYTHON=/path/to/python" >&2; exit 1; }
+	@test -n "$(PYTHON)" || { echo "Orch needs Python 3.15 or newer. Name yours: make PYTHON=/path/to/python" >&2; exit 1; }
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg

@@ -1,7 +1,6 @@
 """The one implementation behind every batch scheduler."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import anyio
 
@@ -13,7 +12,6 @@ from orchestrator.store import markers
 from orchestrator.system import commands
 from orchestrator.system.commands import Reply
 
-T = TypeVar("T")
 _STOP_PATIENCE_S = 10
 
 
@@ -72,7 +70,7 @@ class BatchBackend(Backend):
     def explain(self, log: str) -> Word | None:
         return self.dialect.explain(log)
 
-    async def converse(self, talk: Talk[T], environment: Mapping[str, str]) -> T:
+    async def converse[T](self, talk: Talk[T], environment: Mapping[str, str]) -> T:
         try:
             call = next(talk)
             while True:

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -13,8 +13,6 @@ from orchestrator.core.resources import Resources
 from orchestrator.core.states import Deferred, Outcome, Phase, Refused, Unknown, Word
 from orchestrator.core.text import quote
 from orchestrator.system.commands import NOT_FOUND, Reply
-
-T = TypeVar("T")
 
 NEEDS_A_PERSON = "(it will not start until a person acts)"
 RENAMED = Word(Phase.UNKNOWN, "The job with its id has another name: it was renamed, or the id was given out again.")
@@ -27,7 +25,7 @@ class Call(Struct, frozen=True):
     cwd: str | None = None
 
 
-Talk = Generator[Call, Reply, T]
+type Talk[T] = Generator[Call, Reply, T]
 
 
 class UnreachableError(OrchError):
@@ -190,7 +188,7 @@ def answered(reply: Reply) -> str:
     return reply.stdout
 
 
-def chunks(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
+def chunks[T](items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
     """Keeps a command line below the system's limit."""
     return (items[start : start + size] for start in range(0, len(items), size))
 

@@ -42,7 +42,7 @@ class _Section(io.RawIOBase):
         return self._at
 
 
-def land(report: IO[bytes], cut: str, landings: Sequence["Landing"]) -> tuple[bool, Exception | None]:
+def land(report: IO[bytes], cut: str, landings: Sequence[Landing]) -> tuple[bool, Exception | None]:
     """Whether there was news, and what went wrong. One launch's trouble does not keep back the others."""
     news, failures = False, dict[int, Exception]()
     for number, slot, kind, content in _sections(report, cut):

@@ -106,7 +106,7 @@ class Local(Backend):
             raise UnreachableError(f"the job runs on {self._host}, which cannot be reached from here")
 
 
-async def _reap(child: "subprocess.Popen[bytes]", member: Member, doorbell: Doorbell) -> None:
+async def _reap(child: subprocess.Popen[bytes], member: Member, doorbell: Doorbell) -> None:
     await wait_for_exit(child.pid)
     child.poll()
     doorbell.ended(member.job.id, member.first)

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import anyio
 from msgspec.structs import replace
@@ -32,7 +32,6 @@ _QUICKEST_S, _SLOW_S, _SLOWEST_S = 0.1, 2, 15  # between reports: it slows while
 # Each report starts the login shell, whose startup files may be slow. So a host rests this many times as long.
 _BUSY_REST, _QUIET_REST = 3, 30
 _CLAIM = re.compile(r"\.claim\.([\w-]+)\.(\d+)")
-T = TypeVar("T")
 
 
 class Mirror:
@@ -161,7 +160,7 @@ class Mirror:
             began = anyio.current_time()
             try:
                 news, full = await self.fetch(host, full=full), False
-            except (UnreachableError, OSError):  # the next query reports it
+            except UnreachableError, OSError:  # the next query reports it
                 news, full, pause = False, True, _SLOW_S
             took = anyio.current_time() - began
             await anyio.sleep(min(max(_QUICKEST_S, took * _BUSY_REST), 10))
@@ -214,7 +213,7 @@ def _called(lines: str) -> tuple[str, bytes]:
     return f'{wrappers.source("mirror")}eval "$(cat)"', os.fsencode(lines)
 
 
-async def _to_its_end(work: Callable[..., T], *arguments: Any) -> T:
+async def _to_its_end[T](work: Callable[..., T], *arguments: Any) -> T:
     """A cancel waits for the work, which needs its caller's files and locks."""
     with anyio.CancelScope(shield=True):
         result = await in_thread(work, *arguments)

@@ -12,6 +12,7 @@ from orchestrator.backends.staging import Plan
 from orchestrator.store import lease, markers
 from orchestrator.store.home import Home
 from orchestrator.system import files
+lazy from orchestrator.system.log import file_logger
 
 
 class Plans:
@@ -37,8 +38,6 @@ class Plans:
                 return msgspec.convert(json.load(file), Plan)
             except ValueError as error:
                 # No more news of this launch can come, so its tasks end as lost. The others go on.
-                from orchestrator.system.log import file_logger
-
                 os.rename(path, f"{path}.damaged")
                 file_logger(lease.log_path(self._home)).error("plan.damaged", path=f"{path}.damaged", error=str(error))
         return None

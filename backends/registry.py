@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
+lazy from importlib.metadata import entry_points
 
 from orchestrator.backends.base import Backend
 from orchestrator.backends.batch import BatchBackend
 from orchestrator.backends.dialect import Dialect
 from orchestrator.core.errors import OrchError, suggest
 from orchestrator.core.profile import Profile
+lazy from orchestrator.backends.via import ViaBackend
 
 ENTRY_POINT_GROUP = "orch.backends"
 BUILT_IN = {
@@ -27,8 +29,6 @@ def backend_class(profile: Profile) -> Any:
     """A subclass of Backend or of Dialect."""
     if profile.type in BUILT_IN:
         return getattr(import_module(f"orchestrator.backends.{profile.type}"), BUILT_IN[profile.type])
-    from importlib.metadata import entry_points
-
     plugins = entry_points(group=ENTRY_POINT_GROUP)
     if profile.type not in plugins.names:
         hint = suggest(profile.type, {*BUILT_IN, *plugins.names})
@@ -56,8 +56,6 @@ def open_backend(profile: Profile, environment: Mapping[str, str], scratch: str)
     if profile.remote_root and not profile.via and (issubclass(kind, Dialect) or profile.type == "local"):
         raise OrchError(f'{where}.remote_root needs a host to be on: set via, or type = "ssh" with hosts.')
     if profile.via:
-        from orchestrator.backends.via import ViaBackend
-
         return ViaBackend(kind(profile), environment, scratch)
     if issubclass(kind, Dialect):
         return BatchBackend(kind(profile), environment, scratch)

@@ -3,7 +3,6 @@
 import os
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -13,9 +12,7 @@ from orchestrator.backends.dialect import Request, UnreachableError
 from orchestrator.core.errors import OrchError
 from orchestrator.core.profile import Profile
 from orchestrator.core.states import Deferred, Outcome, Refused, Unknown
-
-if TYPE_CHECKING:
-    from orchestrator.backends.mirror import Mirror
+lazy from orchestrator.backends.mirror import Mirror
 
 
 class OverSsh(Backend):
@@ -34,9 +31,7 @@ class OverSsh(Backend):
         self.places: Sequence[str | None] = [None] if profile.via else hosts  # login nodes share their files
         self.mirror: Mirror | None = None
         if profile.remote_root:
-            from orchestrator.backends import mirror
-
-            self.mirror = mirror.Mirror(profile, scratch, self.shell, self.element_log)
+            self.mirror = Mirror(profile, scratch, self.shell, self.element_log)
 
     @abstractmethod
     def shell(self, host: str | None) -> Shell:
@@ -89,7 +84,7 @@ class OverSsh(Backend):
         """Removes the hosts' copies of these workspaces. Returns what went wrong."""
         problems = []
 
-        async def remove(mirror: "Mirror", host: str | None) -> None:
+        async def remove(mirror: Mirror, host: str | None) -> None:
             try:
                 await mirror.remove(workspaces, host)
             except (UnreachableError, OSError) as error:

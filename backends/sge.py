@@ -1,8 +1,8 @@
 """Grid Engine: Sun's, Son of Grid Engine, Univa's and their heirs."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 
 from orchestrator.backends.dialect import (
     NEEDS_A_PERSON,
@@ -134,7 +134,8 @@ class GridEngine(Dialect):
 
     def history(self, tokens: Mapping[str, str]) -> Talk[dict[str, Word]]:
         """qacct reads the site's whole file each time, so it is asked once. It lags, and many sites have none."""
-        pattern = os.path.commonprefix(list(tokens.values()))  # noqa: RUF071 - of names, not of paths
+        columns = takewhile(lambda letters: len(set(letters)) == 1, zip(*tokens.values(), strict=False))
+        pattern = "".join(letters[0] for letters in columns)
         reply = yield as_user(f"qacct -o \"$user\" -E -d 2 -j '{plain(pattern, 'name') if pattern else ''}*'")
         words = {}
         for text in re.split(r"(?m)^=====+$", reply.stdout if reply.exit_code == 0 else ""):

@@ -5,7 +5,11 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Sequence
 from contextlib import closing, suppress
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate
+lazy import asyncio
+
+lazy import anyio
+lazy import trio
 
 from orchestrator.client import operations
 from orchestrator.client.operations import JobOptions, RefusedError, RetryOptions, Steps
@@ -31,14 +35,12 @@ __all__ = [
     "UsageError",
 ]
 
-P = ParamSpec("P")
-T = TypeVar("T")
-_Operation = Callable[Concatenate[Session, P], Steps[T]]
+type _Operation[**P, T] = Callable[Concatenate[Session, P], Steps[T]]
 
 
-def _each(operation: _Operation[P, T]) -> Callable[Concatenate["Client", P], Generator[T, None, None]]:
+def _each[**P, T](operation: _Operation[P, T]) -> Callable[Concatenate[Client, P], Generator[T]]:
     @wraps(operation)
-    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
         with Session(client._home, client._config) as session, closing(operation(session, *args, **kwargs)) as steps:
             for batch in steps:
                 yield from batch
@@ -46,21 +48,21 @@ def _each(operation: _Operation[P, T]) -> Callable[Concatenate["Client", P], Gen
     return method
 
 
-def _all(operation: _Operation[P, T]) -> Callable[Concatenate["Client", P], list[T]]:
+def _all[**P, T](operation: _Operation[P, T]) -> Callable[Concatenate[Client, P], list[T]]:
     each = _each(operation)
 
     @wraps(operation)
-    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
         return list(each(client, *args, **kwargs))
 
     return method
 
 
-def _one(operation: _Operation[P, T]) -> Callable[Concatenate["Client", P], T]:
+def _one[**P, T](operation: _Operation[P, T]) -> Callable[Concatenate[Client, P], T]:
     every = _all(operation)
 
     @wraps(operation)
-    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return every(client, *args, **kwargs)[0]
 
     return method
@@ -86,7 +88,7 @@ class Client:
     output = _one(operations.output)
 
 
-class _Stepper(Generic[T]):
+class _Stepper[T]:
     """A cancelled task does not wait for the step under way, so whoever is last closes the operation."""
 
     def __init__(self, steps: Steps[T], link: Extension) -> None:
@@ -115,20 +117,14 @@ class _Stepper(Generic[T]):
 
 def _caller_into_loop() -> Callable[[Callable[[], None]], object]:
     """Unlike anyio's way in from a thread, these do not wait for the loop, which may be busy or gone."""
-    import asyncio
-
     with suppress(RuntimeError):
         return asyncio.get_running_loop().call_soon_threadsafe
-    import trio
-
     return trio.lowlevel.current_trio_token().run_sync_soon
 
 
-def _async_each(operation: _Operation[P, T]) -> Callable[Concatenate["AsyncClient", P], AsyncGenerator[T, None]]:
+def _async_each[**P, T](operation: _Operation[P, T]) -> Callable[Concatenate[AsyncClient, P], AsyncGenerator[T]]:
     @wraps(operation)
-    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
-        import anyio
-
+    async def method(client: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T]:
         call_soon, news = _caller_into_loop(), anyio.Event()
 
         def wake() -> None:
@@ -149,21 +145,23 @@ def _async_each(operation: _Operation[P, T]) -> Callable[Concatenate["AsyncClien
     return method
 
 
-def _async_all(operation: _Operation[P, T]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, list[T]]]:
+def _async_all[**P, T](
+    operation: _Operation[P, T],
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, list[T]]]:
     each = _async_each(operation)
 
     @wraps(operation)
-    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+    async def method(client: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
         return [item async for item in each(client, *args, **kwargs)]
 
     return method
 
 
-def _async_one(operation: _Operation[P, T]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+def _async_one[**P, T](operation: _Operation[P, T]) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
     every = _async_all(operation)
 
     @wraps(operation)
-    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def method(client: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return (await every(client, *args, **kwargs))[0]
 
     return method

@@ -146,7 +146,7 @@ def python_for_guests():
     subprocess.run(["chmod", "-R", "a+rX", packages], check=True)
     # The copy holds compiled modules, which fit only this version.
     fits = f"import sys; sys.exit(sys.version_info[:2] != {sys.version_info[:2]})"
-    candidates = (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info))
+    candidates = (os.path.realpath(sys.executable), "/usr/bin/python{}.{}".format(*sys.version_info))
     usable = [
         p
         for p in candidates

@@ -14,7 +14,7 @@ async def _submit_all() -> None:
         async with slots:
             await driver.submit(number, *command, name=f"j{number}")
 
-    await asyncio.gather(*map(one, range(500), trues(500)))
+    await asyncio.gather(*map(one, range(500), trues(500), strict=True))
 
 
 def submit() -> Result:

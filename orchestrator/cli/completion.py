@@ -8,6 +8,12 @@ from itertools import islice
 
 from orchestrator.cli.main import COMMANDS, load
 from orchestrator.core.errors import OrchError
+lazy from orchestrator.client.references import newest_first
+lazy from orchestrator.core.resources import DIRECTIVE_KEYS
+lazy from orchestrator.core.states import Cause, State
+lazy from orchestrator.core.text import printable
+lazy from orchestrator.store.config import BUILT_IN_NAMES, load_config
+lazy from orchestrator.store.home import Home
 
 EXAMPLES = """
 eval "$(orch completion bash)"     # in ~/.bashrc
@@ -119,9 +125,6 @@ def _offers(before: Sequence[str], current: str) -> Offers | None:
 
 
 def _values(action: argparse.Action) -> Offers | None:
-    from orchestrator.core.resources import DIRECTIVE_KEYS
-    from orchestrator.core.states import Cause, State
-
     kind = action.metavar or action.dest.upper()
     known: dict[str, Iterable[str]] = {"state": State, "retry_on": Cause, "cause": Cause, "omit": DIRECTIVE_KEYS}
     if words := action.choices or known.get(action.dest):
@@ -135,16 +138,10 @@ def _values(action: argparse.Action) -> Offers | None:
 
 
 def _backends() -> Offers:
-    from orchestrator.store.config import BUILT_IN_NAMES, load_config
-
     return {name: profile.type for name, profile in load_config().backends.items()} | dict.fromkeys(BUILT_IN_NAMES, "")
 
 
 def _jobs() -> Offers:
-    from orchestrator.client.references import newest_first
-    from orchestrator.core.text import printable
-    from orchestrator.store.home import Home
-
     offers = {"last": "the newest job"}
     for ledger in islice((each for each in newest_first(Home()) if not each.job.serves), _NEWEST_JOBS):
         job = ledger.job

@@ -16,6 +16,8 @@ from orchestrator.store.config import load_config
 from orchestrator.store.home import Home
 from orchestrator.system import process
 from orchestrator.views.wording import counted
+lazy from orchestrator.daemon.main import serve
+lazy from orchestrator.system.log import stderr_logger
 
 EXAMPLES = """
 orch daemon status --json
@@ -52,9 +54,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _run(home: Home, *, once: bool) -> int:
-    from orchestrator.daemon.main import serve
-    from orchestrator.system.log import stderr_logger
-
     if serve(home, stderr_logger(), "once" if once else "forever"):
         return 0
     holder = lease.holder(home)

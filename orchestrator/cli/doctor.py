@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 from anyio.abc import TaskStatus
+lazy from watchfiles import Change, awatch
 
 from orchestrator import wrappers
 from orchestrator.backends.base import Backend
@@ -233,8 +234,6 @@ class Doctor:
             self._say("FAIL", "clock", finding, "Run NTP on both machines. Until then, jobs' times will be off.")
 
     async def _watch(self, task_status: TaskStatus[None]) -> None:
-        from watchfiles import Change, awatch
-
         task_status.started()  # the watch is in place by the first pause
         try:
             async for changes in awatch(f"{self._work_root}/bell", watch_filter=None, step=5, force_polling=False):

@@ -21,6 +21,7 @@ from orchestrator.store.config import load_config
 from orchestrator.store.ledger import Ledger
 from orchestrator.views import listing
 from orchestrator.views.wording import counted
+lazy from orchestrator.views.spreadsheet import write_jobs, write_tasks
 
 EXAMPLES = """
 orch ls
@@ -100,8 +101,6 @@ def _print_jobs(arguments: argparse.Namespace, ledgers: Iterable[Ledger]) -> Non
     if arguments.json:
         _print_lines(each.as_json() for each in records)
     elif arguments.csv:
-        from orchestrator.views.spreadsheet import write_jobs
-
         write_jobs(sys.stdout, records)
     else:
         nothing = "no job is in that state." if arguments.state else "no jobs yet. Try `orch run -- echo hello`."
@@ -114,8 +113,6 @@ def _list_tasks(arguments: argparse.Namespace, target: Target, states: Collectio
     if arguments.json:
         _print_lines(of_task(ledger, at, task).as_json() for at, task in tasks)
     elif arguments.csv:
-        from orchestrator.views.spreadsheet import write_tasks
-
         table = ((of_task(ledger, at, task), rows.row(ledger.home, job, at)) for at, task in tasks)
         write_tasks(sys.stdout, job.columns, table)
     else:

@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import re
 import sys
 from importlib import import_module
 from typing import Any, NoReturn
@@ -48,9 +47,6 @@ class Parser(argparse.ArgumentParser):
             word = message.split()[2].partition("=")[0]
             if word.startswith("-") and (match := closest(word, self._option_string_actions)):
                 hint = f"Did you mean {match}?"
-        choice = re.fullmatch(r"(?s)argument \S+: invalid choice: '(.*)' \(choose from (.*)\)", message)
-        if choice and (match := closest(choice[1], choice[2].replace("'", "").split(", "))):
-            hint = f"Did you mean {match!r}?"
         raise UsageError(f"{message}. {hint}")
 
 

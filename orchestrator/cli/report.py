@@ -11,6 +11,7 @@ from orchestrator.client import references
 from orchestrator.client.references import Target
 from orchestrator.client.session import Session
 from orchestrator.core.errors import OrchError
+lazy from orchestrator.views.report_page import render
 
 EXAMPLES = """
 orch report last
@@ -36,8 +37,6 @@ def _named(session: Session, ids: list[str]) -> list[Target]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from orchestrator.views.report_page import render
-
     note = ""
     with Session() as session:
         if arguments.ids:

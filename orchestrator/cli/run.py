@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
             if words := refusal(target.ledger):
                 raise OrchError(f"job {target.id} was refused: {words}")
             _attend(session, target, quiet=arguments.json)
-        except (KeyboardInterrupt, BrokenPipeError):
+        except KeyboardInterrupt, BrokenPipeError:
             session.cancel(session.resolve(map(str, job_ids)))
             raise
     result = record(target)

@@ -2,10 +2,12 @@
 
 import argparse
 from collections.abc import Iterator
+lazy import textwrap
 
 from orchestrator.cli import terminal
 from orchestrator.client.records import record
 from orchestrator.client.session import Session
+lazy from orchestrator.views.explanation import explain
 
 EXAMPLES = """
 orch show last
@@ -24,8 +26,6 @@ def _wrapped(line: str, width: int | None) -> Iterator[str]:
     if width is None or len(line) <= width:
         yield line
         return
-    import textwrap
-
     # A line goes on under its last column.
     head, gap, _ = line[: width // 2].rpartition("  ")
     indent = " " * len(head + gap) if head else "  "
@@ -38,8 +38,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print("\n".join(record(target).as_json() for target in targets))
         return 0
-    from orchestrator.views.explanation import explain
-
     width, paragraphs = terminal.width(), []
     for target in targets:
         sections = explain(target, thorough=arguments.all)

@@ -12,6 +12,9 @@ from orchestrator.client.options import Options
 from orchestrator.client.session import Session, refusal
 from orchestrator.core.errors import OrchError, UsageError
 from orchestrator.store.config import Config, load_config
+lazy from orchestrator.client.dry_run import job_file
+lazy from orchestrator.client.records import record
+lazy from orchestrator.inputs.job_list import read_job_list
 
 EXAMPLES = """
 id=$(orch submit -b slurm --time 1h --mem 2G --retries 2 -- ./sim in.dat)
@@ -31,8 +34,6 @@ def draft_all(arguments: argparse.Namespace, config: Config) -> list[Draft]:
     maker, defaults = Intake(None, config), job_options.given(arguments)
     if getattr(arguments, "file", None) is None:
         return [maker.draft(defaults)]
-    from orchestrator.inputs.job_list import read_job_list
-
     drafts = []
     for where, options in read_job_list(arguments.file):
         try:
@@ -43,8 +44,6 @@ def draft_all(arguments: argparse.Namespace, config: Config) -> list[Draft]:
 
 
 def print_job_files(drafts: Sequence[Draft]) -> int:
-    from orchestrator.client.dry_run import job_file
-
     for draft in drafts:
         sys.stdout.buffer.write(os.fsencode(job_file(draft)))
     return 0
@@ -65,8 +64,6 @@ def run(arguments: argparse.Namespace) -> int:
             raise
     refused = [(target.id, words) for target in targets if (words := refusal(target.ledger))]
     if arguments.json:
-        from orchestrator.client.records import record
-
         print("\n".join(record(target).as_json() for target in targets))
     elif arguments.file or not refused:
         print("\n".join(target.id for target in targets))

@@ -6,6 +6,7 @@ import os
 from orchestrator.cli.main import OWN_COMMAND
 from orchestrator.client.session import Session
 from orchestrator.core.errors import UsageError
+lazy from orchestrator.views.top_app import Top
 
 EXAMPLES = """
 orch top
@@ -25,8 +26,6 @@ def run(arguments: argparse.Namespace) -> int:
         first = session.resolve([arguments.id])[0] if arguments.id else None
     if not os.environ.get("NO_COLOR"):
         os.environ.pop("NO_COLOR", None)  # an empty one does not count, but textual would obey it
-    from orchestrator.views.top_app import Top
-
     app = Top(session.home, OWN_COMMAND, first)
     # Without the mouse, the terminal can still select text, and most turn the wheel into arrow keys.
     app.run(mouse=False)

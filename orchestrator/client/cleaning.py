@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+lazy import anyio
+
 from orchestrator.client import portals, references
 from orchestrator.core.errors import OrchError
 from orchestrator.core.profile import Profile
@@ -16,6 +18,8 @@ from orchestrator.store.ledger import Ledger
 from orchestrator.store.rows import rows_path
 from orchestrator.system import files
 from orchestrator.system.entry import describe
+lazy from orchestrator.backends.registry import open_backend
+lazy from orchestrator.backends.remote import OverSsh
 
 
 def clean(home: Home, before: float, complain: Callable[[OrchError], None], *, dry_run: bool) -> Iterator[int]:
@@ -40,11 +44,6 @@ def clean(home: Home, before: float, complain: Callable[[OrchError], None], *, d
 
 def _remove_remotely(home: Home, site: str, profile: Profile, workspaces: list[str]) -> list[str]:
     """Comes last, so that a host that is gone for good keeps no job here."""
-    import anyio
-
-    from orchestrator.backends.registry import open_backend
-    from orchestrator.backends.remote import OverSsh
-
     try:
         backend = open_backend(profile, os.environ, f"{home.path}/sites/{site}")
     except OrchError:  # a profile that cannot be opened has never sent anything

@@ -22,6 +22,8 @@ from orchestrator.store.journal import create_journal, header_line
 from orchestrator.store.ledger import Ledger
 from orchestrator.system import process
 from orchestrator.system.entry import describe
+lazy from orchestrator.client import sweeps
+lazy from orchestrator.store.rows import save_rows
 
 MAX_COMMAND_BYTES = 2**21  # Linux's usual limit on a command line
 MAX_NAME = 200
@@ -99,8 +101,6 @@ class Intake:
             raise UsageError(f"--name is longer than {MAX_NAME} characters.")
         rows: Sequence[Sequence[str]] = ()
         if any(key in options.given for key in _SWEEP_KEYS):
-            from orchestrator.client import sweeps
-
             job, rows = sweeps.expand(job, recipe, options)
             for reference in job.after_each:
                 sweeps.require_counterparts(job, rows, self._parent(reference)[1], reference)
@@ -178,7 +178,5 @@ def store(home: Home, drafts: Iterable[Draft]) -> list[int]:
 def _store_one(home: Home, draft: Draft, job_id: int, *, durable: bool) -> None:
     job = numbered(home, draft, job_id)
     if draft.rows:
-        from orchestrator.store.rows import save_rows
-
         job = replace(job, row_blocks=save_rows(home, job_id, draft.rows))
     create_journal(home, job, draft.lines, durable=durable)

@@ -8,16 +8,18 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
-from typing import TypeVar
+lazy import subprocess
+lazy from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
+lazy import anyio.lowlevel
 
 from orchestrator.store import lease
 from orchestrator.store.config import Config, load_config
 from orchestrator.store.home import Home
 from orchestrator.system import process
-
-T = TypeVar("T")
+lazy from orchestrator.engine.supervisor import act_alone
+lazy from orchestrator.system.log import file_logger
 
 START_PATIENCE_S = 10
 ANSWER_PATIENCE_S = 5
@@ -41,8 +43,6 @@ def connect(home: Home) -> _socket.socket | None:
 
 def spawn_daemon(home: Home) -> None:
     """Returns at once. The daemon is nobody's child, and does not count as part of a job that starts it."""
-    import subprocess
-
     env = {
         name: value
         for name, value in os.environ.items()
@@ -63,17 +63,13 @@ def _readable(descriptors: Collection[int | None], timeout: float) -> list[int]:
     return [descriptor for descriptor, _ in poller.poll(max(0, timeout) * 1000)]
 
 
-def _beside_any_loop(work: Callable[[], T]) -> T:
+def _beside_any_loop[T](work: Callable[[], T]) -> T:
     """`work` starts an event loop, and a notebook's thread has one already."""
-    import anyio.lowlevel
-
     try:
         anyio.lowlevel.current_token()
     except RuntimeError:
         pass
     else:
-        from concurrent.futures import ThreadPoolExecutor
-
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(work).result()
     return work()
@@ -233,17 +229,12 @@ class Link:
         return False
 
     def _serve_once(self) -> None:
-        import subprocess
-
         # In a process of its own, as the caller may have an event loop and signal handlers.
         argv = [sys.executable, "-P", "-m", "orchestrator.daemon", self.home.path, "once"]
         subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False)
 
     def _act_alone(self, job_ids: Collection[int], *, read_all: bool = True) -> None:
         """Safe beside a daemon, as intents, claims and verdicts are each written once."""
-        from orchestrator.engine.supervisor import act_alone
-        from orchestrator.system.log import file_logger
-
         if active := {job_id for job_id in job_ids if os.path.exists(self.home.active_path(job_id))}:
             log = file_logger(lease.log_path(self.home))
             board = _beside_any_loop(lambda: act_alone(self.home, log, active, launches=True, read_all=read_all))

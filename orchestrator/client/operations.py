@@ -8,7 +8,7 @@ import os
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain, islice
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from orchestrator.client import event_stream, intake, logs
 from orchestrator.client import retry as retrying
@@ -25,8 +25,7 @@ from orchestrator.store.events import Event
 from orchestrator.store.journal import Change
 from orchestrator.store.ledger import Ledger, codes_of
 
-T = TypeVar("T")
-Steps = Generator[Sequence[T], None, None]
+type Steps[T] = Generator[Sequence[T]]
 Path = str | os.PathLike[str]
 Value = Path | int | float
 Texts = str | Sequence[str]
@@ -234,7 +233,7 @@ def _hand_over(session: Session, drafts: Sequence[intake.Draft]) -> Generator[Se
         targets = session.resolve(map(str, job_ids))
         for _ in session.handing_over(targets):
             yield []
-    except (GeneratorExit, KeyboardInterrupt):
+    except GeneratorExit, KeyboardInterrupt:
         # The caller never learns the ids, so nobody would see to these jobs.
         session.request_cancel(session.resolve(map(str, job_ids)))
         with closing(Link(session.home, session.link.config)) as link:
@@ -284,6 +283,6 @@ def _known(names: Texts | None, known: Iterable[str], kind: str) -> Collection[s
     return listed
 
 
-def _batches(items: Iterator[T]) -> Iterator[list[T]]:
+def _batches[T](items: Iterator[T]) -> Iterator[list[T]]:
     while batch := list(islice(items, _BATCH)):
         yield batch

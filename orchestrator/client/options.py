@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
+lazy import shlex
+lazy from signal import Signals
 
 from msgspec.structs import replace
 
@@ -13,8 +15,7 @@ from orchestrator.core.job import Packing, Recipe
 from orchestrator.core.resources import DIRECTIVE_KEYS, Resources
 from orchestrator.core.states import Cause
 from orchestrator.core.units import parse_count, parse_mib, parse_time_limit
-
-T = TypeVar("T")
+lazy from orchestrator.inputs.constraints import parse_constraints
 
 # name: (metavar, help). A `*` before the metavar means that the option may be repeated.
 RESOURCES = {
@@ -104,7 +105,7 @@ class Options:
             raise UsageError(f"{flag(key)} has an empty value.")
         return parts
 
-    def parsed(self, key: str, parse: Callable[[str], T]) -> T | None:
+    def parsed[T](self, key: str, parse: Callable[[str], T]) -> T | None:
         text = self.text(key)
         return None if text is None else _naming(key, parse, text)
 
@@ -124,7 +125,7 @@ def _text(key: str, value: object) -> str:
     return text
 
 
-def _naming(key: str, parse: Callable[[str], T], text: str) -> T:
+def _naming[T](key: str, parse: Callable[[str], T], text: str) -> T:
     try:
         return parse(text)
     except OrchError as error:
@@ -168,8 +169,6 @@ def amend(recipe: Recipe, options: Options) -> Recipe:
 
 def _resources(resources: Resources, options: Options) -> Resources:
     if pairs := options.texts("resource"):
-        from orchestrator.inputs.constraints import parse_constraints
-
         named = parse_constraints(pairs)
         resources = replace(resources, **_given(**{name: getattr(named, name) for name in named.__struct_fields__}))
     for key in options.listed("omit"):
@@ -242,8 +241,6 @@ def _parse_retries(text: str) -> int:
 
 
 def _parse_launcher(text: str) -> tuple[str, ...]:
-    import shlex
-
     try:
         return tuple(shlex.split(text))
     except ValueError as error:
@@ -251,8 +248,6 @@ def _parse_launcher(text: str) -> tuple[str, ...]:
 
 
 def _parse_signal(text: str) -> tuple[str, int]:
-    from signal import Signals
-
     name, at, lead = text.partition("@")
     name = name.upper().removeprefix("SIG")
     if not at or f"SIG{name}" not in Signals.__members__:

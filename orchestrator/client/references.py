@@ -84,11 +84,11 @@ def headers(home: Home, job_ids: Iterable[int]) -> Iterator[Job]:
 def _header(path: str) -> Job | None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         return None
     try:
         return read_header(line_at(descriptor, 0), "job", Job)
-    except (ValueError, LookupError, TypeError, RecursionError, IsADirectoryError):
+    except ValueError, LookupError, TypeError, RecursionError, IsADirectoryError:
         return None
     finally:
         os.close(descriptor)

@@ -15,6 +15,8 @@ from orchestrator.store.config import Config
 from orchestrator.store.home import Home
 from orchestrator.store.journal import Edit, entries_for
 from orchestrator.store.ledger import UNTOUCHED, Ledger, codes_of
+lazy from orchestrator.client.records import allocations
+lazy from orchestrator.core.lifecycle import request_cancel
 
 CANCEL_PATIENCE_S = 15
 _LOOK_UP_PATIENCE_S = 5  # after a lost reply, for the search that usually settles it
@@ -70,8 +72,6 @@ class Session:
         ):
             return False
         if ledger.allocations:
-            from orchestrator.client.records import allocations
-
             lanes = list(allocations(ledger))
             return bool(lanes) and all(
                 self._is_handed_over(each, patient=patient) and not refusal(each) for each in lanes
@@ -116,8 +116,6 @@ class Session:
 
     def request_cancel(self, targets: Sequence[Target]) -> None:
         """Once this returns, the cancel is on record and will be repeated until it takes."""
-        from orchestrator.core.lifecycle import request_cancel
-
         now = time.time()
         for target in targets:
             edit(target, set(State) - FINAL, lambda _, task: task if task.cancel else request_cancel(task, now))

@@ -28,7 +28,7 @@ class Exchange:
         self._sized_at = 0.0
         self._doorbell: int | None = None  # while the thread runs
 
-    def add(self, extension: "Extension", keys: Collection[int | None]) -> None:
+    def add(self, extension: Extension, keys: Collection[int | None]) -> None:
         with self.lock:
             for key in keys:
                 self._by_job.setdefault(key, set()).add(extension)
@@ -38,7 +38,7 @@ class Exchange:
                 threading.Thread(target=self._run, args=[self._doorbell], name="orch", daemon=True).start()
             os.eventfd_write(self._doorbell, 1)
 
-    def remove(self, extension: "Extension", keys: Collection[int | None]) -> None:
+    def remove(self, extension: Extension, keys: Collection[int | None]) -> None:
         with self.lock:
             for key in self._by_job.keys() & keys:
                 self._by_job[key].discard(extension)

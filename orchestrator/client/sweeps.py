@@ -11,6 +11,7 @@ from orchestrator.core.job import Job, Recipe
 from orchestrator.inputs.indices import parse_array
 from orchestrator.store import rows as stored_rows
 from orchestrator.store.ledger import Ledger
+lazy from orchestrator.inputs import tables
 
 Rows = Sequence[Sequence[str]]
 
@@ -36,8 +37,6 @@ def expand(job: Job, recipe: Recipe, options: Options) -> tuple[Job, Rows]:
 
 
 def _values(key: str, options: Options, texts: Sequence[str]) -> tuple[tuple[str, ...], Rows]:
-    from orchestrator.inputs import tables
-
     source = options.given[key]
     if isinstance(source, str) or not isinstance(source, Iterable):
         path = options.text(key) or ""

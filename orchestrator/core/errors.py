@@ -1,6 +1,7 @@
 """Errors that users read. Anything else that escapes is a bug and keeps its traceback."""
 
 from collections.abc import Iterable
+lazy import difflib
 
 
 class OrchError(Exception):
@@ -16,8 +17,6 @@ class UsageError(OrchError):
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    import difflib
-
     by_folded = {name.casefold(): name for name in known}
     matches = difflib.get_close_matches(word.casefold()[:200], by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None

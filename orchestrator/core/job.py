@@ -43,7 +43,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True, kw_only=True):
     portal: bool = False
     runs_lanes: bool = False
 
-    def resources_for(self, task: "Task") -> Resources:
+    def resources_for(self, task: Task) -> Resources:
         resources = self.resources
         if task.memory_step:
             field = "memory_per_cpu_mib" if resources.memory_per_cpu_mib else "memory_mib"

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from orchestrator.core.errors import UsageError, closest
 from orchestrator.core.text import printable, quote
+lazy from orchestrator.core.bash import refer
 
 # Whole awk programs that look like placeholders.
 AWK_WORDS = frozenset({"print", "printf", "next", "nextfile", "exit", "getline", "break", "continue"})
@@ -47,8 +48,6 @@ def as_word(text: str, variables: Mapping[str, str]) -> str:
 
 def as_shell(text: str, variables: Mapping[str, str]) -> str:
     """Text for bash, in which each placeholder expands its variable to exactly its value."""
-    from orchestrator.core.bash import refer
-
     return refer(_marked(text, variables), {variable: name for name, variable in variables.items()})
 
 

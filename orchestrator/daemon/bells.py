@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 import anyio
+lazy from watchfiles import awatch
 
 from orchestrator.core.states import State
 from orchestrator.daemon.damper import Damper
@@ -150,8 +151,6 @@ class Bells:
     async def _follow(
         self, stop: anyio.Event, directories: frozenset[str], workspaces: dict[str, int], step: int
     ) -> None:
-        from watchfiles import awatch
-
         paths = [path for path in (*directories, *workspaces) if os.path.isdir(path)]
         damper = Damper()
         try:

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import anyio
 
@@ -23,9 +23,7 @@ from orchestrator.store import lease
 from orchestrator.store.config import Config, load_config
 from orchestrator.store.home import Home
 from orchestrator.system.log import Logger
-
-if TYPE_CHECKING:
-    from orchestrator.daemon.metrics import Metrics
+lazy from orchestrator.daemon.metrics import Metrics
 
 Mode = Literal["forever", "until-idle", "once"]
 RESCAN_S = 30
@@ -84,8 +82,6 @@ class Daemon:
         settings = self.config.daemon
         port = None if self._mode == "once" else settings.metrics_port
         if not self._metrics and (settings.metrics_file or port is not None):
-            from orchestrator.daemon.metrics import Metrics
-
             self._metrics = Metrics(self.board, lambda: self.publisher.seq, lambda: self._hooks.backlog)
             self.publisher.listeners.append(self._metrics.count)
         if self._metrics:

@@ -80,7 +80,7 @@ class Publisher:
         try:
             with open(f"{home.path}/events/cursors", "rb") as file:
                 saved = msgspec.json.decode(file.read(), type=_Cursors)
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             saved = _Cursors()
         self._revisions, self._saved_seq = saved.revisions, saved.seq
         for event, _ in EventReader(home, saved.seq).read():

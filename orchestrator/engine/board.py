@@ -168,7 +168,7 @@ class Board:
                 listener(site)
         return site
 
-    def guard(self, job_id: int) -> "_Guard":
+    def guard(self, job_id: int) -> _Guard:
         """Keeps one job's trouble from the others. The job is read and looked at again shortly."""
         return _Guard(self, job_id)
 

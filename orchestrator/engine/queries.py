@@ -105,7 +105,7 @@ def _load(path: str) -> _Shared:
     try:
         with open(path, "rb") as file:
             return msgspec.json.decode(file.read(), type=_Shared)
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return _Shared()
 
 

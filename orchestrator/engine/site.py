@@ -2,7 +2,6 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Hashable
-from typing import TypeVar
 
 from orchestrator.backends.base import Backend
 from orchestrator.core.job import Environment, Task, Travel
@@ -10,7 +9,6 @@ from orchestrator.core.resources import Resources
 from orchestrator.core.states import Word
 from orchestrator.store.ledger import Ledger
 
-K = TypeVar("K")
 Place = tuple[int, int]  # a job's id and a position in it
 
 
@@ -120,7 +118,7 @@ class Site:
         return best[1] if best else None
 
 
-def _add(counter: Counter[K], key: K, count: int) -> int:
+def _add[K](counter: Counter[K], key: K, count: int) -> int:
     total = counter[key] + count
     if total:
         counter[key] = total

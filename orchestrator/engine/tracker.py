@@ -175,5 +175,5 @@ def _claims_in(directory: str) -> set[str]:
     try:
         with os.scandir(directory) as entries:
             return {entry.name for entry in islice(entries, _MOST_NAMES) if entry.name.startswith(".claim.")}
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+    except FileNotFoundError, NotADirectoryError, PermissionError:
         return set()

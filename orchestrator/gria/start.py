@@ -8,6 +8,10 @@ from typing import NoReturn
 from orchestrator.gria import lock
 from orchestrator.gria.workspace import checked_workspace, checked_wrapper, require_files, work_directory
 from orchestrator.system.entry import run_command
+lazy from orchestrator.client.link import Link
+lazy from orchestrator.gria import submission
+lazy from orchestrator.inputs.constraints import parse_constraints, workspace_constraints
+lazy from orchestrator.store.home import Home
 
 
 def main() -> NoReturn:
@@ -39,12 +43,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 def _start(given: argparse.Namespace) -> int:
     workspace = checked_workspace(given.workspace)
     with lock.held(workspace):
-        # Loading these is most of our run, and the caller should see the lock at once.
-        from orchestrator.client.link import Link
-        from orchestrator.gria import submission
-        from orchestrator.inputs.constraints import parse_constraints, workspace_constraints
-        from orchestrator.store.home import Home
-
+        # The lazy imports are most of our run. They load from here on, so that the caller sees the lock at once.
         link = Link(Home())
         profile = link.config.profile()
         # Before the checks, as a job may have used up its inputs.

@@ -14,6 +14,7 @@ from orchestrator.core.text import printable
 from orchestrator.gria import lock
 from orchestrator.store import markers
 from orchestrator.system import files
+lazy from orchestrator.engine.tracker import mark_if_failed
 
 
 def catch_up(link: Link, target: Target) -> None:
@@ -22,8 +23,6 @@ def catch_up(link: Link, target: Target) -> None:
         link.sync_alone_if_need_be([ledger.job.id])
         ledger.refresh()
     if target.state in (State.FAILED, State.CANCELLED):
-        from orchestrator.engine.tracker import mark_if_failed
-
         # Whoever gave the verdict may have died before the markers were written.
         mark_if_failed(ledger, target.position or 0, ledger.task(target.position or 0))
 

@@ -70,7 +70,7 @@ def run_wrapper(link: Link, target: Target | None, workspace: str, given: argpar
         raise OrchError(f"the wrapper {path} {problem}.")
 
 
-def _collect(child: "subprocess.Popen[bytes]", output: dict[int, bytearray], timeout: float) -> str | None:
+def _collect(child: subprocess.Popen[bytes], output: dict[int, bytearray], timeout: float) -> str | None:
     """Returns what went wrong. It does not wait for a process that the wrapper left behind with its pipes."""
     deadline = time.monotonic() + timeout
     with selectors.DefaultSelector() as selector:

@@ -11,6 +11,7 @@ from orchestrator.core.resources import Resources
 from orchestrator.core.units import ceil_div
 from orchestrator.inputs.constraint_names import constraint_named
 from orchestrator.system.files import read_regular
+lazy from orchestrator.inputs.resources_xml import parse_resources_xml
 
 RESOURCES_FILE = "resources.xml"
 MAX_XML_BYTES = 2**20
@@ -50,8 +51,6 @@ def workspace_constraints(workspace: str, granted: Resources) -> tuple[Resources
         return granted, []
     if len(content[0]) > MAX_XML_BYTES:
         raise OrchError(f"{path} is over the limit of {MAX_XML_BYTES // 2**20} MiB.")
-
-    from orchestrator.inputs.resources_xml import parse_resources_xml
 
     try:
         request = parse_resources_xml(content[0])

@@ -53,7 +53,7 @@ def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
             raise UsageError(f"{name}, {_complaint(error, line)}") from None
         except UsageError as error:
             raise UsageError(f"{name}, line {line}: {error}") from None
-        except (RecursionError, ValueError):
+        except RecursionError, ValueError:
             raise UsageError(f"{name}, line {line}: nested too deeply, or with too long a number.") from None
         yield line, value
 

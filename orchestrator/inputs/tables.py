@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from operator import itemgetter
 from typing import Any
+lazy import logging
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -51,8 +52,6 @@ def read_list(path: str) -> Table:
         raise UsageError(f"{_shown(path)} has a line that is over the limit of {MAX_VALUE:,} characters.")
     # It may be an editor's doing, or a part of a file's name. Only the user knows.
     if padded := next((item for item in items if item[-1].isspace()), None):
-        import logging
-
         logging.getLogger("orch").warning("%s: %.80r ends in a space, which stays part of it.", _shown(path), padded)
     return Table(("item",), list(zip(items)))
 

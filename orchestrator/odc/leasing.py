@@ -37,7 +37,7 @@ class Leasing:
             async with anyio.create_task_group() as probes:
                 await self._answer(probes, budget, event)
                 probes.cancel_scope.cancel()
-        except ExceptionGroup as failures:  # early 3.11 wraps again whatever an `except*` raises
+        except* Exception as failures:
             raise failures.exceptions[0] from None
         finally:
             if dead := [host for prober in self._probers.values() for host in prober.dead]:

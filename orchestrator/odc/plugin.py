@@ -5,11 +5,16 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+lazy import fcntl
+lazy import select
+lazy import stat
+lazy import termios
 
 from orchestrator import __version__
 from orchestrator.core.errors import OrchError
 from orchestrator.odc.options import HELP, VERSION, Arguments, Option, help_text
 from orchestrator.system import files
+lazy from orchestrator.system.entry import conclude, restart_in_utf8
 
 _FIRST_READ = 512  # bytes
 _WRITE_SECONDS = 2
@@ -23,8 +28,6 @@ Event = dict[str, object]
 def run_plugin(program: str, summary: str, options: Sequence[Option], act: Callable[[Arguments, Event], None]) -> None:
     """Never returns. `act` answers with `send`, and may add to the call's log event."""
     if sys.getfilesystemencoding() != "utf-8":
-        from orchestrator.system.entry import restart_in_utf8
-
         restart_in_utf8()
     options = (*options, HELP, VERSION)
     started = time.monotonic()
@@ -53,8 +56,6 @@ def run_plugin(program: str, summary: str, options: Sequence[Option], act: Calla
 
 
 def _report(program: str, failure: BaseException) -> None:
-    from orchestrator.system.entry import conclude
-
     def fail() -> int:
         raise failure
 
@@ -66,8 +67,6 @@ def send(reply: bytes, event: Event) -> None:
     if len(reply) <= _FIRST_READ:
         files.write_all(1, reply)
         return
-    import select
-
     deadline = time.monotonic() + _WRITE_SECONDS
     for start in range(0, len(reply), select.PIPE_BUF):
         if not select.select([], [1], [], max(0, deadline - time.monotonic()))[1]:
@@ -77,10 +76,6 @@ def send(reply: bytes, event: Event) -> None:
 
 def _await_reader() -> None:
     """ODC stops reading the moment we exit, which would cut off a reply that takes it several reads."""
-    import fcntl
-    import stat
-    import termios
-
     if stat.S_ISFIFO(os.fstat(1).st_mode):
         deadline = time.monotonic() + _DRAIN_SECONDS
         while any(fcntl.ioctl(1, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:

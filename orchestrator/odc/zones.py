@@ -24,6 +24,8 @@ from orchestrator.odc.request import (
 )
 from orchestrator.odc.ssh_file import DEFAULT_WORK_DIR, SshFile
 from orchestrator.store.config import Config, read_table
+lazy from orchestrator.backends.registry import backend_class
+lazy from orchestrator.inputs.profile_mapping import with_profile
 
 MAX_LOCAL_AGENTS = 1000
 _UNITS = {
@@ -133,9 +135,6 @@ class BatchZone(Zone):
     """DDS pastes the config file into its job script, below its own directives and above its commands."""
 
     def __init__(self, name: str, settings: BatchSettings, config: Config) -> None:
-        from orchestrator.backends.registry import backend_class
-        from orchestrator.inputs.profile_mapping import with_profile
-
         super().__init__(name, settings)
         profile = config.profile(settings.backend or settings.rms)
         if {"torque": "pbs"}.get(profile.type, profile.type) != settings.rms:

@@ -97,7 +97,7 @@ def _table(rows: list[tuple[str, str, Lease]]) -> list[str]:
             (printable(partition), printable(zone), lease.rms, str(lease.agents), expires, " ".join(lease.hosts))
         )
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
 
 
 def _when(moment: float | None) -> str | None:

@@ -41,7 +41,7 @@ def load(home: Home, job_id: int) -> Checkpoint | None:
             expected, content = file.read(_SUM_BYTES), file.read()
         # Most of it is raw bytes, in which damage would pass for other states.
         return msgspec.msgpack.decode(content, type=Checkpoint) if _sum(content) == expected else None
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         return None
 
 

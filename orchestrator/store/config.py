@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
+lazy import tomllib
 
 import msgspec
 from msgspec import Struct
@@ -13,13 +14,12 @@ from orchestrator.core.profile import Profile
 from orchestrator.core.resources import DIRECTIVE_KEYS
 from orchestrator.core.units import parse_mib, parse_seconds
 from orchestrator.system.files import read_user_text, xdg_directory
+lazy from orchestrator.core.states import State
 
 SITE_CONFIG = "/etc/orch/config.toml"
 MAX_CONFIG_BYTES = 2**22
 MAX_KEY_PARTS = 32
 BUILT_IN_NAMES = ("local", "slurm", "pbs", "torque", "sge", "condor", "lsf")
-
-T = TypeVar("T", bound=Struct)
 
 
 class Hook(Struct, frozen=True, kw_only=True):
@@ -80,8 +80,6 @@ def load_config() -> Config:
 
 
 def _parse(path: str) -> dict[str, Any]:
-    import tomllib
-
     text = read_user_text(path, MAX_CONFIG_BYTES)
     # tomllib needs time and memory by the square of a dotted key's length.
     part = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
@@ -142,8 +140,6 @@ def _absolute(path: str | None, where: str) -> str | None:
 
 
 def _read_hook(table: Any) -> Hook:
-    from orchestrator.core.states import State
-
     hook = read_table(table, Hook, "hooks", {"timeout": parse_seconds})
     hook = msgspec.structs.replace(hook, states=tuple(state.lower() for state in hook.states))
     _require_known(hook.states, list(State), "hooks.states")
@@ -179,7 +175,7 @@ def _require_known(names: Iterable[str], known: Iterable[str], where: str) -> No
             raise OrchError(f"{where}: {name!r} is not known. {suggest(name, known)}")
 
 
-def read_table(table: Any, kind: type[T], where: str, units: Mapping[str, Callable[[str], float]] = {}) -> T:
+def read_table[T: Struct](table: Any, kind: type[T], where: str, units: Mapping[str, Callable[[str], float]] = {}) -> T:
     """Checks one table against `kind`. `units` parses values that carry a unit. A lone string passes as a list."""
     prefix = f"{where}." if where else ""
     if not isinstance(table, dict):

@@ -45,7 +45,7 @@ def segments(home: Home) -> list[int]:
 def parse(line: bytes) -> Event | None:
     try:
         return _decode(line)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         return None
 
 

@@ -9,7 +9,6 @@ import json
 import os
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -19,8 +18,6 @@ from orchestrator.core.job import Environment, Job, Recipe, Task
 from orchestrator.core.states import State
 from orchestrator.store.home import Home
 from orchestrator.system import files
-
-T = TypeVar("T")
 
 RECIPE_LINE, ENVIRONMENT_LINE = b'{"recipe":', b'{"environment":'
 
@@ -80,7 +77,7 @@ def header_line(key: str, value: object) -> bytes:
     return json.dumps({key: msgspec.to_builtins(value)}, separators=(",", ":")).encode() + b"\n"
 
 
-def read_header(line: bytes, key: str, kind: type[T]) -> T:
+def read_header[T](line: bytes, key: str, kind: type[T]) -> T:
     return msgspec.convert(json.loads(line)[key], kind)
 
 

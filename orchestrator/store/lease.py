@@ -35,7 +35,7 @@ def holder(home: Home) -> Holder | None:
             if files.try_lock(file.fileno()):
                 return None
             found = msgspec.json.decode(file.read(), type=Holder)
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
     return None if process.is_alive(found.process) is False else found
 
@@ -46,7 +46,7 @@ def is_anothers(home: Home) -> bool:
         # Unlike a POSIX lock, flock's outlasts the closing of this descriptor.
         with open(f"{home.path}/daemon/lease", "rb", buffering=0) as file:
             return msgspec.json.decode(file.read(512), type=Holder).process != process.own_identity()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

@@ -71,7 +71,7 @@ class Ledger:
         "where",
     )  # fmt: skip
 
-    def __init__(self, home: Home, job_id: int, observer: "Callable[[Ledger, Change], None] | None" = None) -> None:
+    def __init__(self, home: Home, job_id: int, observer: Callable[[Ledger, Change], None] | None = None) -> None:
         self.home = home
         self.observer = observer
         self.recipes: tuple[Recipe, ...] = ()

@@ -59,6 +59,6 @@ def _key(path: str) -> str:
 def _stamp(path: str) -> str:
     try:
         status = os.stat(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return ""
     return f"{status.st_size}:{status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else "any"

@@ -3,16 +3,16 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
+lazy import shutil
 
 import anyio
 
 _THREADS = 6
 _WORTH_A_THREAD = 200
-T = TypeVar("T")
 
 
-async def in_thread(work: Callable[..., T], *arguments: Any, limiter: anyio.CapacityLimiter | None = None) -> T:
+async def in_thread[T](work: Callable[..., T], *arguments: Any, limiter: anyio.CapacityLimiter | None = None) -> T:
     """Login nodes limit a user's threads. With none to be had, the work is done here."""
     begun = False
 
@@ -31,8 +31,6 @@ async def in_thread(work: Callable[..., T], *arguments: Any, limiter: anyio.Capa
 
 async def remove_tree(path: str) -> None:
     """As far as it can. It follows no link."""
-    import shutil
-
     with suppress(OSError):
         names = await in_thread(os.listdir, path)
         count = min(_THREADS, len(names) // _WORTH_A_THREAD)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TypeVarTuple
 
 from rich.text import Text
 
@@ -17,7 +16,6 @@ from orchestrator.views.top_keys import Controls
 from orchestrator.views.top_lines import plain, wrapped
 from orchestrator.views.top_state import Dashboard
 
-Arguments = TypeVarTuple("Arguments")
 _TICK_S = 0.5
 _LOOK_AROUND_S = 2
 _LOOKING_SHARE = 0.02  # of our time, so that a home with many jobs, or a slow file system, is scanned less often
@@ -42,7 +40,7 @@ class Feed:
         self._is_lost = True
         self._next_look = 0.0
 
-    def take(self, step: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
+    def take[*Arguments](self, step: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
         self._steps.put(partial(step, *arguments))
 
     def start(self) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+lazy from unicodedata import category, east_asian_width
 
 from orchestrator.core.units import show_seconds
 
@@ -30,8 +31,6 @@ def width_of(text: str) -> int:
     """In a terminal's cells."""
     if text.isascii():
         return len(text)
-    from unicodedata import category, east_asian_width
-
     return sum(0 if category(each) in ("Mn", "Me", "Cf") else 1 + (east_asian_width(each) in "WF") for each in text)
 
 
@@ -46,7 +45,7 @@ def clipped(text: str, width: int) -> str:
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(padded, row, widths)).rstrip() for row in rows]
+    return ["  ".join(map(padded, row, widths, strict=True)).rstrip() for row in rows]
 
 
 def padded(text: str, width: int) -> str:

@@ -81,7 +81,7 @@ def test_help_has_examples_and_explains_every_option(command):
     [("sumbit", "'submit'"), ("kill 1", "'cancel'"), ("ls --jsno", "--json"), ("daemon strat", "'start'")],
 )
 def test_a_typo_gets_a_suggestion(user, typed, hint):
-    assert f"Did you mean {hint}?" in user(*typed.split(), code=2).stderr
+    assert re.search(rf"you meant? {hint}\?", user(*typed.split(), code=2).stderr)
 
 
 @pytest.mark.parametrize("arguments", ["ls --json 1", "show 1", "submit --help"])
