@@ -10,6 +10,8 @@ from typing import IO
 import anyio
 from msgspec import Struct
 
+from orchestrator.system import linux
+
 NOT_FOUND = 127
 
 
@@ -62,10 +64,11 @@ async def run(
 async def wait_for_exit(child: int) -> None:
     """Returns once a child of ours has ended. It is left for its owner to reap."""
     try:
-        handle = os.pidfd_open(child)
-    except (AttributeError, OSError):  # Linux before 5.3, as on RHEL 8
+        handle = linux.pidfd_open(child)
+    except OSError:  # Linux before 5.3, as on RHEL 8
+        pause = 0.005
         while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            await anyio.sleep(0.005)
+            await anyio.sleep(pause := min(pause * 1.1, 0.5))
         return
     try:
         await anyio.wait_readable(handle)
@@ -74,7 +77,7 @@ async def wait_for_exit(child: int) -> None:
 
 
 def _memory_file(content: bytes = b"") -> IO[bytes]:
-    file = open(os.memfd_create("orch"), "w+b", buffering=0)  # noqa: SIM115
+    file = open(linux.memfd_create(), "w+b", buffering=0)  # noqa: SIM115
     if content:
         file.write(content)
         file.seek(0)
