@@ -8,6 +8,8 @@ from msgspec import Struct
 from orchestrator.store.home import Home
 from orchestrator.system import files, process
 
+_RECORD_BYTES = 512
+
 
 class Holder(Struct, frozen=True):
     pid: int
@@ -25,7 +27,7 @@ def take(home: Home, now: float) -> int | None:
         os.close(descriptor)
         return None
     line = msgspec.json.encode(Holder(os.getpid(), process.hostname(), process.own_identity(), now))
-    os.pwrite(descriptor, line.ljust(511) + b"\n", 0)
+    os.pwrite(descriptor, line.ljust(_RECORD_BYTES - 1) + b"\n", 0)
     return descriptor
 
 
@@ -34,7 +36,7 @@ def holder(home: Home) -> Holder | None:
         with open(f"{home.path}/daemon/lease", "r+b") as file:
             if files.try_lock(file.fileno()):
                 return None
-            found = msgspec.json.decode(file.read(), type=Holder)
+            found = msgspec.json.decode(file.read(_RECORD_BYTES), type=Holder)
     except FileNotFoundError, ValueError:
         return None
     return None if process.is_alive(found.process) is False else found
@@ -45,7 +47,7 @@ def is_anothers(home: Home) -> bool:
     try:
         # Unlike a POSIX lock, flock's outlasts the closing of this descriptor.
         with open(f"{home.path}/daemon/lease", "rb", buffering=0) as file:
-            return msgspec.json.decode(file.read(512), type=Holder).process != process.own_identity()
+            return msgspec.json.decode(file.read(_RECORD_BYTES), type=Holder).process != process.own_identity()
     except OSError, ValueError:
         return False
 

@@ -62,6 +62,7 @@ def test_damage_costs_only_the_jobs_whose_files_it_hit(user, ids, harm):
     assert user.finished(new)["state"] == "succeeded"
     until(lambda: f'"id":"{new}","state":"succeeded"' in user("events").stdout)
     assert "crashed" not in (home / "daemon/log.jsonl").read_text(errors="replace")
+    assert user("daemon", "status").stdout.startswith("running")
 
 
 def test_a_record_that_reads_well_but_cannot_be_does_not_end_the_daemon(user, ids):
