@@ -20,6 +20,7 @@ PEERS = {
     "hyperqueue": ["hyperqueue"],
     "ert": ["ert", "setuptools<80"],  # its dependencies import pkg_resources
 }
+_OLDER_PYTHON = {"ert": "python3.14", "parsl": "python3.14"}  # these do not run on 3.15
 
 
 def _venv(tool: str) -> Path:
@@ -28,7 +29,7 @@ def _venv(tool: str) -> Path:
 
 def _pip_install(venv: Path, *requirements: str | Path) -> None:
     if not venv.exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([_OLDER_PYTHON.get(venv.name, sys.executable), "-m", "venv", venv], check=True)
     subprocess.run([venv / "bin" / "pip", "install", "--quiet", "psutil", *requirements], check=True)
     (venv / "installed").touch()
 
