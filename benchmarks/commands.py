@@ -126,7 +126,7 @@ def measure(call: str, count: int) -> tuple[float, float, float]:
 
 
 def column(count: int, is_sweep: bool, only: str, *, cpu: bool) -> dict[str, str]:
-    builder = multiprocessing.Process(target=furnish, args=(count, is_sweep))
+    builder = multiprocessing.get_context("spawn").Process(target=furnish, args=(count, is_sweep))
     builder.start()
     builder.join()
     cells = {}
