@@ -133,7 +133,7 @@ def _launch_next(board: Board, site: Site, line: OrderedDict[int, None]) -> str 
         return None
     task = runs[0][2]
     recipe = ledger.recipes[task.recipe]
-    if recipe.site != site.key or (recipe.packing and ledger.allocations):
+    if recipe.site != site.key or (recipe.packing and not packs.may_begin(board, ledger, recipe)):
         line.popitem(last=False)
         _own_reason(board, site, ledger, "Tasks wait for the next round of allocations.")
         return None

@@ -1,10 +1,11 @@
 """Packed sweeps. Each allocation is an ordinary job, whose command runs lanes; the lanes claim the tasks.
 
-A sweep goes in rounds. A round is one launch, which holds the tasks that were ready when it began.
+A sweep goes in rounds. A round is one launch, which holds the tasks that were ready when it began. The next may begin
+once they have all started, so only the newest round has queued tasks.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from orchestrator.core import lifecycle, verdicts
 from orchestrator.core.evidence import Claim
 from orchestrator.core.job import Job, Packing, Recipe, Task, Travel
 from orchestrator.core.resources import Resources
-from orchestrator.core.states import FINAL, Cause, Phase, State, Word
+from orchestrator.core.states import FINAL, IN_FLIGHT, Cause, Phase, State, Word
 from orchestrator.core.text import printable
 from orchestrator.core.units import ceil_div
 from orchestrator.engine import jobfile, submit
@@ -22,7 +23,7 @@ from orchestrator.engine.board import WITH_END, Board
 from orchestrator.engine.site import Site
 from orchestrator.store import markers
 from orchestrator.store.journal import Allocation, DamagedError, Entry, NoSuchJobError, create_journal, recipe_lines
-from orchestrator.store.ledger import CODE, FLYING_CODES, WAITING_CODES, Ledger
+from orchestrator.store.ledger import CODE, WAITING_CODES, Ledger
 
 ROUND = 50_000
 BARREN_REPLACEMENTS = 3  # allocations in a row that may end without having started a task
@@ -30,6 +31,7 @@ OPENING = 0  # in place of a job's id, in the entry that opens a round
 _LANE_MIB = 16
 _DEFAULT_PACK_TIME_S = 3600
 _QUEUED = bytes([CODE[State.QUEUED]])
+_RUNNING = bytes([CODE[State.RUNNING]])
 _NEVER_MADE = Task(state=State.FAILED, cause=Cause.LOST)  # told from an equal record by its identity
 
 
@@ -68,6 +70,29 @@ def allocation_resources(resources: Resources, lanes: int, time_s: int | None) -
         disk_mib=resources.disk_mib and lanes * resources.disk_mib,
         gpus=resources.gpus and lanes * resources.gpus,
     )
+
+
+def may_begin(board: Board, ledger: Ledger, recipe: Recipe) -> bool:
+    if not ledger.allocations:
+        return True
+    newest = next(reversed(ledger.allocations))
+    return not any(_queued(ledger, newest)) and _spare_allocations(board, ledger, recipe, lanes=1) > 0
+
+
+def _queued(ledger: Ledger, token: str) -> Iterator[submit.Run]:
+    if token == next(reversed(ledger.allocations)):
+        yield from (run for run in ledger.runs(_QUEUED) if run[2].token == token)
+
+
+def _spare_allocations(board: Board, ledger: Ledger, recipe: Recipe, lanes: int, token: str | None = None) -> int:
+    """What the other rounds leave of --pack and --max-running."""
+    others = ledger.allocations.keys() - {token}
+    live = sum(task.state not in FINAL for other in others for task in _allocation_tasks(board, ledger, other).values())
+    spare = (recipe.packing or Packing(1)).allocations - live
+    if recipe.max_running and live:
+        running = sum(stop - first for first, stop, task in ledger.runs(_RUNNING) if task.token in others)
+        return min(spare, (recipe.max_running - running) // lanes)
+    return spare
 
 
 def begin(board: Board, site: Site, ledger: Ledger, runs: Sequence[submit.Run]) -> None:
@@ -117,10 +142,10 @@ def word(board: Board, ledger: Ledger, task: Task, claim: Claim | None) -> Word 
 
 
 def tend(board: Board, ledger: Ledger) -> None:
-    """Keeps the round supplied with allocations, and closes it when it is over."""
-    flying = next(ledger.runs(FLYING_CODES), None)
-    if flying and flying[2].travel is Travel.PACKED and flying[2].token not in ledger.allocations:
-        return _abandon(board, ledger, flying[2].token)
+    """Keeps each round supplied with allocations, and closes it when it is over."""
+    queued = next(ledger.runs(_QUEUED), None)
+    if queued and queued[2].travel is Travel.PACKED and queued[2].token not in ledger.allocations:
+        return _abandon(board, ledger, queued[2].token)
     for token in list(ledger.allocations):
         allocations = _allocation_tasks(board, ledger, token)
         live = [job_id for job_id, task in allocations.items() if task.state not in FINAL]
@@ -128,10 +153,9 @@ def tend(board: Board, ledger: Ledger) -> None:
             board.dependants.setdefault(job_id, set()).add(ledger.job.id)
         if len(allocations) - len(live) != board.ended_allocations.get(token, 0):
             board.ended_allocations[token] = len(allocations) - len(live)
-            for first, stop, task in ledger.runs(FLYING_CODES):
-                if task.state is State.RUNNING:
-                    board.mark(ledger.job.id, range(first, stop), WITH_END)
-        if queued := next(ledger.runs(_QUEUED), None):
+            for first, stop in ledger.spans(_RUNNING):
+                board.mark(ledger.job.id, range(first, stop), WITH_END)
+        if queued := next(_queued(ledger, token), None):
             _supply(board, ledger, token, queued[2], allocations, len(live))
         elif live:
             for job_id in live:
@@ -139,7 +163,7 @@ def tend(board: Board, ledger: Ledger) -> None:
                     job_id, [(0, 1)], WAITING_CODES + _QUEUED, lambda _, task: _unless_cancelled(task, board.now())
                 )
         elif (
-            not (flying and flying[2].token == token)
+            all(task.token != token for _, _, task in ledger.runs(_RUNNING))
             and token not in board.closing
             and not board.folding[ledger.job.id]
         ):
@@ -172,10 +196,11 @@ def _supply(board: Board, ledger: Ledger, token: str, task: Task, allocations: d
             for first, stop in ledger.spans(_QUEUED):
                 board.mark(ledger.job.id, range(first, stop), WITH_END)
         return
-    if live >= min(wanted, ceil_div(ledger.count(State.QUEUED), lanes)):
+    allowed = min(wanted, _spare_allocations(board, ledger, recipe, lanes, token))
+    if live >= min(allowed, ceil_div(ledger.count(State.QUEUED), lanes)):
         return
     unclaimed = _count_unclaimed(board, ledger, token, task.launch_directory or "")
-    missing = min(wanted, ceil_div(unclaimed, lanes)) - live
+    missing = min(allowed, ceil_div(unclaimed, lanes)) - live
     if missing <= 0:
         return
     # A full disk or a kill that kept an allocation from being made says nothing against the next.
@@ -228,7 +253,7 @@ def _count_unclaimed(board: Board, ledger: Ledger, token: str, directory: str) -
         names = set()
     prefix = os.path.basename(markers.claim_prefix(directory, token))
     unclaimed = 0
-    for first, stop, task in ledger.runs(_QUEUED):
+    for first, stop, task in _queued(ledger, token):
         claimed = [p for p in range(first, stop) if f"{prefix}{p + task.first_slot}" in names]
         board.mark(ledger.job.id, claimed, WITH_END)
         unclaimed += 0 if task.cancel else stop - first - len(claimed)
@@ -244,7 +269,7 @@ async def _close(board: Board, ledger: Ledger, token: str, recipe: int) -> None:
             hurried = ledger.count(State.CANCELLED)  # somebody may be waiting for the cancel to end
             if not hurried:
                 await site.backend.discard(directory)
-            if not ledger.count(State.WAITING):
+            if not ledger.count(State.WAITING, *IN_FLIGHT):
                 _remove_unused_workspaces(job.workspace)
             board.given_up.pop(token, None)
             board.ended_allocations.pop(token, None)

@@ -106,3 +106,38 @@ def test_allocations_that_were_never_made_do_not_count_against_a_sweep(user):
         user("daemon", "start")
     (user.cwd / "gate").touch()
     assert user.finished(sweep)["counts"] == {"succeeded": 2}
+
+
+def test_a_retry_goes_ahead_of_a_slow_task_in_a_spare_allocation(user):
+    user.configure(type="local", slots=4)
+    script = f"if [ {{index}} = 0 ]; then {held_until('gate')}; else [ -e mended ]; fi"
+    sweep = user.submit("--array", "0-1", "--pack", "2", "--lanes", "1", "--shell", script)
+    assert user.finished(f"{sweep}.1")["state"] == "failed"
+    (user.cwd / "mended").touch()
+    user("retry", f"{sweep}.1")
+    assert user.finished(f"{sweep}.1")["state"] == "succeeded"
+    assert user.show(f"{sweep}.0")["state"] == "running"
+    (user.cwd / "gate").touch()
+    assert user.finished(sweep)["counts"] == {"succeeded": 2}
+    until(lambda: not os.listdir(user.home / "active") and not os.listdir(user.home / "work/launches"))
+
+
+@pytest.mark.parametrize("limits", ["--pack 2 --lanes 1", "--pack 4 --lanes 1 --max-running 2"])
+def test_tasks_that_become_ready_one_by_one_share_the_sweeps_limits(user, limits):
+    user.configure(type="local", slots=12)
+    first = user.submit("--array", "0-3", "--shell", held_until("ready{index}"))
+    script = f"touch began{{index}}; {held_until('end{index}')}"
+    sweep = user.submit("--array", "0-3", "--after-each", first, *limits.split(), "--shell", script)
+    for index in (0, 1):
+        (user.cwd / f"ready{index}").touch()
+        until((user.cwd / f"began{index}").exists)
+    for index in (2, 3):
+        (user.cwd / f"ready{index}").touch()
+    until(lambda: "allocations" in user.show(f"{sweep}.3")["reason"] and user.show(first)["state"] == "succeeded")
+    (user.cwd / "end1").touch()
+    until(lambda: (user.cwd / "began2").exists() or (user.cwd / "began3").exists())
+    user("wait", "--timeout", "2s", sweep, code=None)
+    assert len(list(user.cwd.glob("began*"))) == 3
+    for index in (0, 2, 3):
+        (user.cwd / f"end{index}").touch()
+    assert user.finished(sweep)["counts"] == {"succeeded": 4}
