@@ -21,6 +21,7 @@ from orchestrator.store.config import load_config
 from orchestrator.store.ledger import Ledger
 from orchestrator.views import listing
 from orchestrator.views.wording import counted
+lazy from orchestrator.client.options import naming
 lazy from orchestrator.views.spreadsheet import write_jobs, write_tasks
 
 EXAMPLES = """
@@ -56,7 +57,7 @@ def _states(texts: Sequence[str] | None) -> set[State]:
 def run(arguments: argparse.Namespace) -> int:
     states = _states(arguments.state)
     limit = None if arguments.all or arguments.json or arguments.csv else _ROWS
-    limit = limit if arguments.limit is None else parse_count(arguments.limit)
+    limit = limit if arguments.limit is None else naming("limit", parse_count, arguments.limit)
     with Session() as session:
         if arguments.id is None:
             _list_jobs(arguments, session, states, limit)

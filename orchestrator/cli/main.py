@@ -65,6 +65,7 @@ def load(command: str) -> tuple[Any, Parser]:
         epilog=f"examples:\n{examples}" if examples else None,
         formatter_class=_formatter,
         allow_abbrev=False,
+        color=False,
     )
     module.configure(parser)
     for action in parser._actions:

@@ -40,6 +40,8 @@ def draft_all(arguments: argparse.Namespace, config: Config) -> list[Draft]:
             drafts.append(maker.draft(defaults | Options(options).given))
         except OrchError as error:
             raise UsageError(f"{where}: {error} Nothing was submitted.") from None
+        except RecursionError:  # the parser takes more depth than `repr` does
+            raise UsageError(f"{where}: nested too deeply. Nothing was submitted.") from None
     return drafts
 
 

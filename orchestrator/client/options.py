@@ -107,10 +107,10 @@ class Options:
 
     def parsed[T](self, key: str, parse: Callable[[str], T]) -> T | None:
         text = self.text(key)
-        return None if text is None else _naming(key, parse, text)
+        return None if text is None else naming(key, parse, text)
 
     def ladder(self, key: str, parse: Callable[[str], int]) -> tuple[int, ...]:
-        steps = tuple(_naming(key, parse, part) for part in self.listed(key))
+        steps = tuple(naming(key, parse, part) for part in self.listed(key))
         if list(steps) != sorted(steps):
             raise UsageError(f"{flag(key)}: each step must be at least the one before.")
         return steps
@@ -125,7 +125,7 @@ def _text(key: str, value: object) -> str:
     return text
 
 
-def _naming[T](key: str, parse: Callable[[str], T], text: str) -> T:
+def naming[T](key: str, parse: Callable[[str], T], text: str) -> T:
     try:
         return parse(text)
     except OrchError as error:
@@ -150,7 +150,7 @@ def amend(recipe: Recipe, options: Options) -> Recipe:
         inputs=options.texts("input"),
         outputs=options.texts("output"),
         retries=options.parsed("retries", _parse_retries),
-        retry_on=tuple(_naming("retry_on", _parse_cause, cause) for cause in options.listed("retry_on")),
+        retry_on=tuple(naming("retry_on", _parse_cause, cause) for cause in options.listed("retry_on")),
         max_running=options.parsed("max_running", parse_count),
         packing=_packing(recipe.packing, options),
     )
@@ -178,8 +178,8 @@ def _resources(resources: Resources, options: Options) -> Resources:
         kind, _, count = gpus.rpartition(":")
         resources = replace(
             resources,
-            gpus=_naming("gpus", parse_count, count),
-            gpu_type=(kind and _naming("gpus", _parse_name, kind)) or None,
+            gpus=naming("gpus", parse_count, count),
+            gpu_type=(kind and naming("gpus", _parse_name, kind)) or None,
         )
     counts = {key: options.parsed(key, parse_count) for key in ("cpus", "nodes", "tasks", "tasks_per_node")}
     names = {key: options.parsed(key, _parse_name) for key in ("queue", "account", "qos")}

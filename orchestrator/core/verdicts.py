@@ -174,7 +174,7 @@ def _sentence(task: Task, recipe: Recipe, cause: Cause, word: Word | None) -> st
         case Cause.PREEMPTED:
             return f"It was preempted.{said} Try it again."
         case Cause.MISSING_OUTPUT:
-            return "The command succeeded, but did not make the file that --creates names."
+            return "The command succeeded, but a file that --creates or --output names is missing."
         case Cause.REJECTED:
             return f"It cannot start.{said}"
     if task.started_at:

@@ -24,6 +24,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         prog="startJob",
         usage="startJob -d WORKSPACE -e WRAPPER [-r NAME=VALUE ...] [-- ARGUMENT ...]",
         description="Submit a workspace's job. Exit 0 means that the resource manager has it. It is safe to repeat.",
+        color=False,
     )
     parser.add_argument("-d", dest="workspace", required=True, help="the workspace, as an absolute path")
     parser.add_argument("-e", dest="wrapper", required=True, help="the program to run in the workspace's work/")

@@ -23,7 +23,7 @@ _POLL_S = 0.02
 
 
 def parser_for(command: str, description: str, wrapper_help: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=command, description=description)
+    parser = argparse.ArgumentParser(prog=command, description=description, color=False)
     parser.add_argument("wrapper", nargs="?", help=f"a program that runs in work/ and {wrapper_help}")
     parser.add_argument("-d", dest="workspace", default=".", help="the workspace (default: the current directory)")
     parser.add_argument("--timeout", type=_seconds, default="20s", help="the wrapper's time limit (default: 20s)")

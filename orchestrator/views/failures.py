@@ -21,7 +21,7 @@ _COLOURS = r"\x1b\[[0-9;]*[mK]"
 # What schedulers, shells and runtimes print after the line that matters.
 _NOISE = (
     r"\W*$|srun: |slurmstepd|\[[\dT:.-]+\] error: |Execution halted|Calls: |exit status \d|make(\[\d+\])?: |"
-    r"\s+at \S|\s+\.\.\. \d+ more|note: run with|Node\.js v\d"
+    r"\s+at \S|\s+\.\.\. \d+ more|note: run with|Node\.js v\d|Try '\S+ --help'"
 )
 _ALARM = r"(?i)error|exception|fatal|fail|panic|abort|cannot|denied|not found|no such|killed|fault\b"
 _PARTICULARS = (

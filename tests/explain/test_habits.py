@@ -84,6 +84,24 @@ def test_a_typo_gets_a_suggestion(user, typed, hint):
     assert re.search(rf"you meant? {hint}\?", user(*typed.split(), code=2).stderr)
 
 
+@pytest.mark.parametrize(
+    ("typed", "complaint"), [("submit --array 5-1 -- true", "--array: '5-1' runs"), ("ls -n -1", "--limit: '-1' is")]
+)
+def test_a_bad_value_names_its_option_once(user, typed, complaint):
+    assert user(*typed.split(), code=2).stderr.startswith(f"orch: {complaint}")
+
+
+def test_help_in_a_pipe_has_no_colour(user):
+    user.env["FORCE_COLOR"] = "1"
+    assert "\x1b" not in user("ls", "--help").stdout + user("--help", program="startJob").stdout
+
+
+@pytest.mark.parametrize("depth", range(30_000, 70_000, 5_000))
+def test_no_depth_of_a_job_list_ends_in_a_traceback(user, depth):
+    job = '{"command": ["true"], "env": ' + '{"a": ' * depth + "1" + "}" * (depth + 1)
+    assert "stdin, line 1" in user("submit", "--file", "-", stdin=job, code=2).stderr
+
+
 @pytest.mark.parametrize("arguments", ["ls --json 1", "show 1", "submit --help"])
 def test_a_closed_pipe_ends_it_quietly(user, arguments):
     archive(user.home, [ended()] * 100)

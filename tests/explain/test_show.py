@@ -157,3 +157,9 @@ def test_a_sweep_keeps_the_id_of_its_array(user):
     sweep = user.submit("--array", "0-1", "--", "true")
     array = user.finished(sweep)["native_id"]
     assert [task["native_id"] for task in user.records(sweep)] == [f"{array}_0", f"{array}_1"]
+
+
+def test_a_pointer_to_help_is_not_taken_for_the_failure(user):
+    sweep = user.submit("--array", "0-1", "--shell", "LC_ALL=C seq x{index}")
+    user.finished(sweep)
+    assert "invalid floating point argument" in user("show", sweep).stdout
